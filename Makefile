@@ -3,7 +3,7 @@ BIN := .venv/bin
 INPUTS := pyproject.toml requirements.txt
 EVERY_EXTRA := test,lint,oracles,huggingface,ctranslate2,tensorflow
 
-.PHONY: demo test test-slow setup lint benchmark peers
+.PHONY: demo test test-slow setup lint benchmark quality peers
 
 # Trains on the built-in corpus, translates its test set and prints BLEU.
 demo: .venv/has-base
@@ -43,6 +43,10 @@ $(BIN)/python:
 # Times nmt-jax beside its peers. ARGS can name suites and options: see docs/performance.md.
 benchmark: .venv/has-everything peers
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Trains and scores the runs in docs/results.md, which takes hours on a CPU.
+quality: .venv/has-everything
+	$(BIN)/python -m benchmarks quality --scratch=runs/quality $(ARGS)
 
 peers: .venv-peers/has-peers
 

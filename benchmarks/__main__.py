@@ -1,20 +1,26 @@
-"""python -m benchmarks [training] [decoding] [features] [scale]"""
+"""python -m benchmarks [training] [decoding] [features] [scale] [quality]"""
 
 import argparse
 import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import decoding, features, scale, training
+from benchmarks import decoding, features, quality, scale, training
 from benchmarks.bench import ROOT, Bench
 
-SUITES = {"training": training, "decoding": decoding, "features": features, "scale": scale}
+SPEED_SUITES = {"training": training, "decoding": decoding, "features": features, "scale": scale}
+SUITES = SPEED_SUITES | {"quality": quality}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description="Times nmt-jax and peers.")
     add = parser.add_argument
-    add("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}; default: all")
+    add(
+        "suites",
+        nargs="*",
+        metavar="SUITE",
+        help=f"of {', '.join(SUITES)}; default: all but the last",
+    )
     add("--only", default="", help="only the rows whose name contains this")
     add("--peers", type=Path, default=ROOT / ".venv-peers", help="made by `make peers`")
     add("--model", type=Path, help="a trained Multi30k Transformer; default: train one")
@@ -32,7 +38,7 @@ def main() -> None:
         model = flags.model and flags.model.resolve()
         bench = Bench(data, scratch, flags.peers.resolve() / "bin/python", flags.only, model)
         print(f"{bench.device}, {os.cpu_count()} cores")
-        for name in flags.suites or SUITES:
+        for name in flags.suites or SPEED_SUITES:
             print(f"\n{name}")
             SUITES[name].run(bench)
 

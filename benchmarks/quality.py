@@ -1,0 +1,104 @@
+"""The runs in docs/results.md: each is trained to its end, and scored on its test set."""
+
+import itertools
+from pathlib import Path
+from typing import NamedTuple
+
+import sacrebleu
+
+from benchmarks.bench import NMT_JAX, Bench, flags, seconds_for, write_lines
+from nmt_jax.config import Settings
+from nmt_jax.text.lines import read_lines
+
+_RESAMPLES = 1000
+_BEST_SEEDS = 1, 2, 3
+# `fast` has small batches, which suit only a short run. These are the default recipe's.
+_LONGER: Settings = {
+    "train.max_epochs": 25,
+    "train.batch_tokens": 2048,
+    "optimizer.learning_rate": 1e-2,
+}
+
+
+class Task(NamedTuple):
+    pattern: str  # Of a file in the data folder, from its part and language.
+    parts: tuple[str, str, str]  # Training, validation and test.
+    languages: tuple[str, str]
+    bleu_tokenizer: str
+
+    def files(self, bench: Bench, part: int) -> list[Path]:
+        return [bench.data / self.pattern.format(self.parts[part], x) for x in self.languages]
+
+
+_CAPTIONS, _TATOEBA = ("train", "val", "test_2016_flickr"), ("train", "valid", "test")
+TOKENISED = Task("multi30k/tok/{}.lc.norm.tok.{}.gz", _CAPTIONS, ("en", "de"), "none")
+RAW = Task("multi30k/raw/{}.{}.gz", _CAPTIONS, ("en", "de"), "13a")
+FROM_CHINESE = Task("tatoeba/{}.{}.gz", _TATOEBA, ("zh", "en"), "13a")
+INTO_CHINESE = Task("tatoeba/{}.{}.gz", _TATOEBA, ("en", "zh"), "zh")
+
+
+def _recipe(recipe: str, bench: Bench, settings: Settings) -> list[str]:
+    local_copy = {"data.dir": bench.data / "multi30k"}
+    return [f"--config=multi30k:{recipe}", *flags(local_copy | settings)]
+
+
+def _defaults(task: Task, bench: Bench, pairs: int | None) -> list[str]:
+    train = task.files(bench, 0)
+    if pairs:
+        train = [
+            write_lines(bench.scratch / f"{pairs}-{x.stem}", itertools.islice(read_lines(x), pairs))
+            for x in train
+        ]
+    names = "data.train_source", "data.train_target", "data.valid_source", "data.valid_target"
+    files = dict(zip(names, train + task.files(bench, 1), strict=True))
+    return ["--config=transformer", *flags(files)]
+
+
+def _score(bench: Bench, name: str, task: Task, *models: Path) -> float:
+    """Prints BLEU and chrF with their 95% intervals, and returns the BLEU."""
+    (source, reference), output = task.files(bench, 2), bench.scratch / f"{name}.out"
+    model = ",".join(map(str, models))
+    seconds_for(*NMT_JAX, "decode", f"--model={model}", f"--input={source}", f"--output={output}")
+    translations, references = list(read_lines(output)), [list(read_lines(reference))]
+    scores = []
+    for metric in (sacrebleu.BLEU(tokenize=task.bleu_tokenizer, force=True), sacrebleu.CHRF()):
+        scores.append(metric.corpus_score(translations, references, n_bootstrap=_RESAMPLES))
+        print(f"  {name}: {scores[-1].format(signature=str(metric.get_signature()))}", flush=True)
+    return scores[0].score
+
+
+def _train_and_score(bench: Bench, name: str, task: Task, arguments: list[str]) -> float:
+    workdir = bench.scratch / name
+    seconds = seconds_for(*NMT_JAX, "train", f"--workdir={workdir}", *arguments)
+    bench.report(f"{name}, training", seconds / 60, "min")
+    return _score(bench, name, task, workdir)
+
+
+def _best(bench: Bench) -> None:
+    seeds = {f"best-{seed}": seed for seed in _BEST_SEEDS}
+    scores = [
+        _train_and_score(bench, name, TOKENISED, _recipe("best", bench, {"seed": seed}))
+        for name, seed in seeds.items()
+    ]
+    bench.report("best, mean of the seeds", sum(scores) / len(scores), "BLEU")
+    _score(bench, "best-ensemble", TOKENISED, *(bench.scratch / name for name in seeds))
+
+
+def run(bench: Bench) -> None:
+    recipes = ("fast-8", "fast", {}), ("fast-25", "fast", _LONGER), ("rnn", "rnn", {})
+    for name, recipe, settings in recipes:
+        if bench.wants(name):
+            _train_and_score(bench, name, TOKENISED, _recipe(recipe, bench, settings))
+    for name, task, pairs in (
+        ("raw-2000", RAW, 2_000),
+        ("raw-10000", RAW, 10_000),
+        ("raw-29000", RAW, None),
+        ("tatoeba-zh-en", FROM_CHINESE, None),
+        ("tatoeba-en-zh", INTO_CHINESE, None),
+    ):
+        if bench.wants(name):
+            _train_and_score(bench, name, task, _defaults(task, bench, pairs))
+    if bench.wants("best") and bench.on_cpu:
+        print("  best: skipped, as it needs an accelerator")
+    elif bench.wants("best"):
+        _best(bench)
