@@ -35,7 +35,7 @@ RECIPES: dict[str, Settings] = {
     "rnn": {
         "model.encoder.kind": "stacked_bidirectional",
         "model.decoder.kind": "conditional",
-        "train.max_epochs": 14,
+        "train.max_epochs": 18,
     },
 }
 
