@@ -18,6 +18,11 @@ _LONGER: Settings = {
     "train.batch_tokens": 2048,
     "optimizer.learning_rate": 1e-2,
 }
+_CPU_RECIPES: list[tuple[str, str, Settings]] = [
+    ("fast-8", "fast", {}),
+    ("fast-25", "fast", _LONGER),
+    ("rnn", "rnn", {}),
+]
 
 
 class Task(NamedTuple):
@@ -85,8 +90,7 @@ def _best(bench: Bench) -> None:
 
 
 def run(bench: Bench) -> None:
-    recipes = ("fast-8", "fast", {}), ("fast-25", "fast", _LONGER), ("rnn", "rnn", {})
-    for name, recipe, settings in recipes:
+    for name, recipe, settings in _CPU_RECIPES:
         if bench.wants(name):
             _train_and_score(bench, name, TOKENISED, _recipe(recipe, bench, settings))
     for name, task, pairs in (
