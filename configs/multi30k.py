@@ -8,7 +8,7 @@ fast  Transformer tiny, 8 epochs: 11 minutes, 40.3 BLEU.
       For 25 epochs, which bring R-Drop: 55 minutes, 42.2 BLEU. Add --config.train.max_epochs=25
       --config.train.batch_tokens=2048 --config.optimizer.learning_rate=0.01
 best  A wider Transformer with R-Drop, 50 epochs, meant for a GPU. Not yet measured.
-rnn   The conditional GRU with R-Drop, 18 epochs. Not yet measured.
+rnn   The conditional GRU with R-Drop, 18 epochs: 92 minutes on a slower EPYC, 40.6 BLEU.
 
 The corpus is downloaded unless data.dir names a folder with its raw/ and tok/. For cased text, add
 --config.data.dataset=multi30k/raw --config.train.bleu_tokenizer=13a. See docs/results.md.
