@@ -101,6 +101,20 @@ def test_early_stopping_does_not_cut_off_a_fall_to_zero(tmp_path, scripted):
     assert checkpoint_steps(tmp_path / "run")[-1] == 6
 
 
+def test_a_small_corpus_keeps_a_model_from_before_it_overfits(tmp_path, monkeypatch):
+    def ever_worse(_, step, weights):
+        return Validation(step, 100 / step, 1.0), []
+
+    monkeypatch.setattr(validation.Validator, "__call__", ever_worse)
+    settings = corpus(tmp_path, PAIRS[:40]) | corpus(tmp_path, PAIRS[300:340], "valid")
+    settings |= {"train.max_steps": 0, "train.max_epochs": 30}
+    assert train(tmp_path / "run", settings).status == 0
+    validated = [record for record in metrics(tmp_path / "run") if "valid_bleu" in record]
+    assert len(validated) == 3
+    first = load_model(tmp_path / "run", validated[0]["step"])
+    assert_close(load_model(tmp_path / "run").params, first.params)
+
+
 def poison(monkeypatch, steps):
     """Makes the loss NaN at these steps, through a token that is not in the vocabulary."""
     differentiate, assemble = step.loss_and_gradients, loop.Batches.__getitem__

@@ -9,6 +9,8 @@ from nmt_jax.training.progress import Progress
 
 # By default a run validates about this often, but spends only a small share of its time on it.
 _VALIDATIONS, _LONGEST_INTERVAL, _TRAINED_PAIRS_PER_VALIDATED_PAIR = 20, 5000, 100
+# A small corpus could afford only its last validation, which would miss a peak before overfitting.
+_EPOCHS_WORTH_A_VALIDATION = 10
 
 
 class Due(NamedTuple):
@@ -22,8 +24,8 @@ class Timetable:
         train = config.train
         limits = train.max_steps, math.ceil(train.max_epochs * steps_per_epoch)
         self.total_steps = min(filter(None, limits))
-        pairs_per_step = sum(cache.corpus_sizes) / steps_per_epoch
-        affordable = _TRAINED_PAIRS_PER_VALIDATED_PAIR * len(cache.validation) / pairs_per_step
+        epochs = _TRAINED_PAIRS_PER_VALIDATED_PAIR * len(cache.validation) / sum(cache.corpus_sizes)
+        affordable = min(epochs, _EPOCHS_WORTH_A_VALIDATION) * steps_per_epoch
         wanted = min(self.total_steps / _VALIDATIONS, _LONGEST_INTERVAL)
         validate_every = train.validate_every or math.ceil(max(affordable, wanted))
         self._intervals = train.log_every, validate_every, train.checkpoint_every
