@@ -12,15 +12,9 @@ from nmt_jax.text.lines import read_lines
 
 _RESAMPLES = 1000
 _BEST_SEEDS = 1, 2, 3
-# `fast` has small batches, which suit only a short run. These are the default recipe's.
-_LONGER: Settings = {
-    "train.max_epochs": 25,
-    "train.batch_tokens": 2048,
-    "optimizer.learning_rate": 1e-2,
-}
 _CPU_RECIPES: list[tuple[str, str, Settings]] = [
     ("fast-8", "fast", {}),
-    ("fast-25", "fast", _LONGER),
+    ("fast-25", "fast", {"train.max_epochs": 25}),
     ("rnn", "rnn", {}),
 ]
 

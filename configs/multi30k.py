@@ -5,8 +5,8 @@
 Times are on one AMD EPYC core, and BLEU is on test 2016.
 
 fast  Transformer tiny, 8 epochs: 11 minutes, 40.3 BLEU.
-      For 25 epochs, which bring R-Drop: 55 minutes, 42.2 BLEU. Add --config.train.max_epochs=25
-      --config.train.batch_tokens=2048 --config.optimizer.learning_rate=0.01
+      With --config.train.max_epochs=25, which brings R-Drop: 99 minutes on a slower EPYC,
+      42.5 BLEU.
 best  A wider Transformer with R-Drop, 50 epochs, meant for a GPU. Not yet measured.
 rnn   The conditional GRU with R-Drop, 18 epochs: 92 minutes on a slower EPYC, 40.6 BLEU.
 
