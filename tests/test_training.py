@@ -101,11 +101,8 @@ def test_early_stopping_does_not_cut_off_a_fall_to_zero(tmp_path, scripted):
     assert checkpoint_steps(tmp_path / "run")[-1] == 6
 
 
-def test_a_small_corpus_keeps_a_model_from_before_it_overfits(tmp_path, monkeypatch):
-    def ever_worse(_, step, weights):
-        return Validation(step, 100 / step, 1.0), []
-
-    monkeypatch.setattr(validation.Validator, "__call__", ever_worse)
+def test_a_small_corpus_keeps_a_model_from_before_it_overfits(tmp_path, scripted):
+    scripted(*range(1000, 0, -1))  # Its settings are left out, to keep the default interval.
     settings = corpus(tmp_path, PAIRS[:40]) | corpus(tmp_path, PAIRS[300:340], "valid")
     settings |= {"train.max_steps": 0, "train.max_epochs": 30}
     assert train(tmp_path / "run", settings).status == 0
