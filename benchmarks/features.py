@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks.bench import NMT_JAX, Bench, repeated, seconds_for, write_lines
 from benchmarks.models import untrained
 from nmt_jax.config import Settings
-from nmt_jax.model_directory import load_model
+from nmt_jax.store.loading import load_model
 
 _RNN = {"model.encoder.kind": "stacked_bidirectional", "model.decoder.kind": "conditional"}
 VARIANTS: dict[str, Settings] = {

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from benchmarks.bench import Bench
 from nmt_jax.config import Settings, recipes
-from nmt_jax.model_directory import StoredModel
-from nmt_jax.models.initializers import initial_weights
+from nmt_jax.models.seq2seq import initial_weights
 from nmt_jax.storage import as_path
+from nmt_jax.store.model_directory import StoredModel
 from nmt_jax.text.pair import Tokenizers
 from nmt_jax.text.tokenizer import Tokenizer
 

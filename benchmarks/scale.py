@@ -15,14 +15,12 @@ def _move_checkpoint(workdir: Path, step: int) -> None:
     import jax
 
     jax.config.update("jax_platforms", "cpu")
-    from nmt_jax.model_directory import load_model
-    from nmt_jax.training.checkpoints import Checkpoints
-    from nmt_jax.training.progress import Progress
-    from nmt_jax.training.step import initial_state
-    from nmt_jax.training.workdir import read_config
+    from nmt_jax.store.checkpoints import Checkpoints
 
-    state = initial_state(load_model(workdir).params, read_config(as_path(workdir)))
-    Checkpoints(as_path(workdir)).start_saving(state, Progress(step))()
+    checkpoints = Checkpoints(as_path(workdir))
+    newest = checkpoints.read_newest()
+    newest.progress.step = step
+    checkpoints.start_saving(newest)()
 
 
 def _preparation(bench: Bench, pairs: int) -> None:

@@ -19,7 +19,8 @@ from benchmarks.bench import (
 )
 from nmt_jax.config.recipes import TRANSFORMERS
 from nmt_jax.storage import as_path
-from nmt_jax.training.metrics_file import METRICS, read_metrics
+from nmt_jax.store.layout import METRICS
+from nmt_jax.store.metrics import read_metrics
 
 
 class Workload(NamedTuple):

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from nmt_jax import UserError
 from nmt_jax.config.files import new_config
-from nmt_jax.interop.njunmt_config import training_settings
+from nmt_jax.interop.njunmt.settings import training_settings
 from nmt_jax.storage import split_paths
 
 

@@ -1,8 +1,9 @@
 """Several processes that train one model. The first is the leader: it alone writes files."""
 
+import contextlib
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
@@ -39,6 +40,20 @@ def disconnect() -> None:
         jax.distributed.shutdown()
 
 
+@contextlib.contextmanager
+def on_lost_host() -> Iterator[None]:
+    """Turns the failure of a collective operation into one line."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        signs = ("gloo", "nccl", "unavailable", "deadline_exceeded", "coordination", "barrier")
+        if not (jax.distributed.is_initialized() and any(x in str(error).lower() for x in signs)):
+            raise
+        raise UserError(
+            "Another host has failed or cannot be reached. Start them all again to resume."
+        ) from None
+
+
 def _is_loopback(address: str | None) -> bool:
     return address is not None and address.startswith(("127.", "localhost:", "[::1]"))
 
@@ -63,7 +78,7 @@ def check_all_agree(value: int, complaint: str) -> None:
 
 
 def on_leader(work: Callable[[], Any]) -> Any:
-    """Does `work` once, and gives its result or its error to every host."""
+    """Does `work` once, while the other hosts wait. They get None, or share its error."""
     if jax.process_count() == 1:
         return work()
     future: Future[Any] = Future()
@@ -84,4 +99,4 @@ def on_leader(work: Callable[[], Any]) -> Any:
     if message := from_leader(error and (str(error) or repr(error))):
         disconnect()
         raise error or UserError(message)
-    return from_leader(future.result())
+    return future.result()

@@ -4,9 +4,10 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 from etils import epath
@@ -17,14 +18,24 @@ PathLike = str | os.PathLike[str]
 
 
 def as_path(path: PathLike) -> epath.Path:
-    if not is_local(path):
-        # Where TensorFlow is installed epath would use its files, which lack part of Python's API.
-        os.environ.setdefault("EPATH_USE_TF", "false")
     return epath.Path(os.path.expanduser(path))  # A shell leaves the tilde of `--flag=~/x` alone.
 
 
 def is_local(path: PathLike) -> bool:
     return "://" not in os.fspath(path)
+
+
+def prepare_buckets(paths: Iterable[Any]) -> None:
+    """Sets up the libraries behind bucket paths, if there are any. Call it before opening one."""
+    if all(is_local(str(path)) for path in paths):
+        return
+    import fsspec
+
+    # Where TensorFlow is installed epath would use its files, which lack part of Python's API.
+    os.environ.setdefault("EPATH_USE_TF", "false")
+    # By default a folder is listed once, so a host would never see what another has changed.
+    for protocol in ("gs", "s3"):
+        fsspec.config.conf.setdefault(protocol, {}).setdefault("use_listings_cache", False)
 
 
 def split_paths(text: str) -> tuple[str, ...]:
@@ -49,6 +60,11 @@ def file_digest(path: PathLike) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def check_names_a_file(path: str) -> None:
+    if os.path.basename(path) in ("", ".", "..") or as_path(path).is_dir():
+        raise UserError(f"{path or 'An empty path'} names a folder. Name a file for the output.")
+
+
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """Opens a file that takes the place of `path` only once it is complete."""
@@ -66,6 +82,20 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def final_name(path: epath.Path) -> str:
+    """The name that a file has, or that `replacing` would have given it."""
+    return re.sub(r"^\.(.+)\.[0-9a-f]{8}\.partial$", r"\1", path.name)
+
+
+def remove_own(folder: epath.Path, is_own: Callable[[str], Any]) -> None:
+    """Removes the entries with names that we write, and the folder if it holds no others."""
+    for path in list(folder.iterdir()):
+        if is_own(final_name(path)):
+            path.rmtree() if path.is_dir() else path.unlink()
+    if folder.exists() and not any(folder.iterdir()):
+        folder.rmdir()
 
 
 def write_bytes(path: PathLike, content: bytes) -> None:

@@ -1,3 +1,4 @@
+import contextlib
 import importlib.metadata
 import os
 import shutil
@@ -25,10 +26,10 @@ from pathlib import Path
 import hypothesis
 import portalocker
 import pytest
-from helpers import RNN, SMALL, flags, must_run
+from helpers import RNN, SMALL, STARTED, flags, must_run
 
-from nmt_jax import Translator, runtime, storage
-from nmt_jax.data.corpus import write_built_in_corpus
+from nmt_jax import Translator, runtime
+from nmt_jax.data import synthetic
 
 runtime.keep_freed_memory()
 runtime.cache_compilations()
@@ -39,6 +40,35 @@ hypothesis.settings.load_profile("seeded")
 def pytest_unconfigure():
     if _own_scratch:
         shutil.rmtree(_own_scratch, ignore_errors=True)
+
+
+def _shared_folder():
+    return Path(os.environ.get("NMT_JAX_TEST_DATA", Path(__file__).parents[2] / "shared"))
+
+
+def _fail_if_skipped(report):
+    """With every extra installed and the data at hand, a skip can only hide something."""
+    if report.skipped and os.environ.get("NMT_JAX_NO_SKIPS") and _shared_folder().is_dir():
+        report.outcome, report.longrepr = "failed", f"A test may not be skipped: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))
+
+
+@pytest.fixture(autouse=True)
+def end_started_processes():
+    yield
+    while STARTED:
+        with contextlib.suppress(BrokenPipeError), STARTED.pop() as process:
+            process.kill()
 
 
 def _train_once(name, settings):
@@ -70,8 +100,10 @@ def translator(trained):
 @pytest.fixture(scope="session")
 def built_in(tmp_path_factory):
     """The built-in corpus's files, by names such as `test.en`."""
-    files = write_built_in_corpus(storage.as_path(tmp_path_factory.mktemp("built-in")))
-    return {name: Path(path) for name, path in files.items()}
+    folder = tmp_path_factory.mktemp("built-in")
+    for name, content in synthetic.files().items():
+        (folder / name).write_bytes(content)
+    return {path.name: path for path in folder.iterdir()}
 
 
 @pytest.fixture(scope="session")
@@ -81,8 +113,7 @@ def sources(built_in):
 
 @pytest.fixture(scope="session")
 def shared():
-    default = Path(__file__).parents[2] / "shared"
-    folder = Path(os.environ.get("NMT_JAX_TEST_DATA", default))
+    folder = _shared_folder()
     if not (folder / "reference").is_dir():
         pytest.skip("the reference data is absent: NMT_JAX_TEST_DATA names its folder")
     return folder

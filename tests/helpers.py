@@ -14,14 +14,13 @@ from unittest import mock
 import jax
 import numpy as np
 
+from nmt_jax.arrays.packing import Rows
+from nmt_jax.arrays.sentences import Sentences
 from nmt_jax.cli import main
 from nmt_jax.config import ModelConfig, build
 from nmt_jax.data import synthetic
-from nmt_jax.data.packing import Rows
-from nmt_jax.data.sentences import Sentences
-from nmt_jax.model_directory import load_model
-from nmt_jax.models.initializers import initial_weights
-from nmt_jax.models.seq2seq import Seq2Seq
+from nmt_jax.models.seq2seq import Seq2Seq, initial_weights
+from nmt_jax.store.loading import load_model
 
 ROOT = Path(__file__).parents[1]
 SMALL = {"model.width": 32, "model.layers": 1, "model.heads": 2, "model.feed_forward": 64}
@@ -32,9 +31,11 @@ BRIEF = SMALL | {
     "train.batch_tokens": 256,
     "train.r_drop": 0,
     "train.max_steps": 4,
+    "train.validate_every": 1000,
     "decode.beam_size": 1,
     "decode.max_length": 8,
 }
+STARTED = []  # The processes of the current test.
 PAIRS = synthetic.corpus()["train"]
 
 
@@ -77,11 +78,13 @@ def refusal(result):
 def start(*arguments, devices=2, env=None, **options):
     """Starts `nmt-jax` as a process of its own."""
     xla_flags = os.environ["XLA_FLAGS"].replace("device_count=2", f"device_count={devices}")
-    return subprocess.Popen(
+    process = subprocess.Popen(
         [sys.executable, "-c", "from nmt_jax.cli.main import main; main()", *map(str, arguments)],
         env=os.environ | {"XLA_FLAGS": xla_flags, "PYTHONPATH": str(ROOT)} | (env or {}),
         **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options,
     )
+    STARTED.append(process)
+    return process
 
 
 def finish(process, stdin=None):

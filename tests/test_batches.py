@@ -6,11 +6,11 @@ import pytest
 from hypothesis import strategies as st
 
 from nmt_jax import storage
+from nmt_jax.arrays.packing import pack
+from nmt_jax.arrays.sentences import Sentences
 from nmt_jax.config import Config, build
 from nmt_jax.data import synthetic
 from nmt_jax.data.batches import Batches, Share, plan_buckets
-from nmt_jax.data.packing import pack
-from nmt_jax.data.sentences import Sentences
 from nmt_jax.data.token_cache import TokenCache
 
 RNN = {"model.decoder.kind": "conditional"}

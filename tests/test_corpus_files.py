@@ -22,7 +22,7 @@ from helpers import (
 
 from nmt_jax import storage
 from nmt_jax.data.token_cache import TokenCache
-from nmt_jax.model_directory import load_model
+from nmt_jax.store.loading import load_model
 from nmt_jax.text.lines import read_lines
 
 
@@ -66,7 +66,7 @@ def test_awkward_text_survives_and_bad_pairs_are_dropped_whole(tmp_path):
         tmp_path, PAIRS[197:207], "valid"
     )
     result = train(tmp_path / "run", files)
-    assert cached_pairs(tmp_path / "run")[0] == good
+    assert cached_pairs(tmp_path / "run")[0] == [(" ".join(s.split()), t) for s, t in good]
     assert "kept 210 pairs; dropped 2 blank on a side, 2 too long, 1 too uneven" in result.err
     assert "3 validation sentences are also in the training set" in result.err
 
@@ -100,7 +100,7 @@ def test_missing_empty_and_truncated_files(tmp_path):
     for changes, cause in [
         ({"data.train_source": tmp_path / "nowhere"}, "nowhere does not exist"),
         ({"data.train_source": tmp_path}, "must be a file"),
-        ({"data.train_source": cut}, "gzip data is damaged"),
+        ({"data.train_source": cut}, "cut.gz could not be unpacked"),
         (dict.fromkeys(files, empty), "fewer than two pairs"),
     ]:
         assert cause in refusal(train(tmp_path / "run", files | changes))

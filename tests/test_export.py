@@ -6,7 +6,7 @@ import sentencepiece
 from helpers import assert_close, must_run, random_model, refusal, run
 
 from nmt_jax import Translator, storage
-from nmt_jax.model_directory import load_model
+from nmt_jax.store.loading import load_model
 
 
 def in_ctranslate2(model, output, *options):

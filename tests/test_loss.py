@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,13 +7,15 @@ import optax
 import pytest
 from helpers import assert_close, random_model, tokens
 
+from nmt_jax import hardware
+from nmt_jax.arrays.hashing import fold_in
 from nmt_jax.config import Config, build
 from nmt_jax.config.run import OptimizerConfig, TrainConfig
 from nmt_jax.data.batches import Batch
-from nmt_jax.models.dropout import fold_in
+from nmt_jax.models.weights import Role
+from nmt_jax.store.progress import Validation
 from nmt_jax.training import loss
 from nmt_jax.training.optimizer import make_optimizer
-from nmt_jax.training.progress import Validation
 from nmt_jax.training.schedule import learning_rate
 
 
@@ -35,7 +39,7 @@ def plain_loss(params, model, batch, smoothing, r_drop):
 
 @pytest.mark.parametrize(("smoothing", "r_drop"), [(0, 0), (0.1, 0), (0.1, 1.5)])
 def test_the_blocked_loss_equals_the_plain_one(smoothing, r_drop, monkeypatch):
-    monkeypatch.setattr(loss, "_BLOCK_LOGITS", {"cpu": 0})
+    monkeypatch.setattr(hardware, "CPU", dataclasses.replace(hardware.CPU, loss_block_logits=0))
     monkeypatch.setattr(loss, "_LEAST_BLOCK_TOKENS", 5)  # Several blocks, the last part empty.
     model, params = random_model({"layers": 1, "dropout": 0.3})
     source, target = tokens([[[1, 2], [3]], [[4]]], 4), tokens([[[5, 6, 7], [8, 0]], [[9, 1]]], 7)
@@ -54,7 +58,8 @@ def test_stacked_muon_equals_optax_on_each_matrix_and_leaves_embeddings_to_adam(
     expected = jax.jit(theirs.update)(gradients, theirs.init(gradients), gradients)[0]
     gradients["target_table"] = rng.normal(size=(9, 8)).astype("f")
     expected["target_table"] = np.sign(gradients["target_table"])
-    ours = make_optimizer(build(OptimizerConfig, {"clip_norm": 0}))
+    roles = {name: {"kernel": Role.KERNEL} for name in shapes} | {"target_table": Role.TABLE}
+    ours = make_optimizer(build(OptimizerConfig, {"clip_norm": 0}), roles)
     assert_close(
         jax.jit(ours.update)(gradients, ours.init(gradients), gradients)[0], expected, 1e-4
     )
@@ -73,7 +78,7 @@ def test_stacked_muon_equals_optax_on_each_matrix_and_leaves_embeddings_to_adam(
 )
 def test_the_first_update_of_each_optimizer_after_clipping(name, first_update):
     optimizer, gradients = (
-        make_optimizer(build(OptimizerConfig, {"name": name})),
+        make_optimizer(build(OptimizerConfig, {"name": name}), {"w": Role.VECTOR}),
         {"w": np.float32([3, 4])},
     )
     update = optimizer.update(gradients, optimizer.init(gradients), gradients)[0]

@@ -20,7 +20,7 @@ from helpers import (
 )
 
 from nmt_jax import Translator, UserError, storage
-from nmt_jax.model_directory import load_model
+from nmt_jax.store.loading import load_model
 from nmt_jax.text.lines import read_lines
 
 torch = pytest.importorskip("torch")
@@ -98,7 +98,7 @@ def check_agreement(theirs, ours, pairs):
     model = transformers.MarianMTModel.from_pretrained(theirs).eval()
     translator, (sources, targets) = Translator.load(ours), zip(*pairs, strict=True)
     for score, source, target in zip(
-        translator.score(sources, targets), sources, targets, strict=True
+        translator.score(sources, targets, as_is=True), sources, targets, strict=True
     ):
         batch = tokenizer(source, text_target=target, return_tensors="pt")
         assert score.ids == (batch["input_ids"][0].tolist(), batch["labels"][0].tolist())
@@ -113,10 +113,11 @@ def check_agreement(theirs, ours, pairs):
         forced_eos_token_id=None,
         bad_words_ids=banned,
     )
-    found = translator.hypotheses(sources, beam_size=1, max_length=30, min_length=0)
+    found = translator.hypotheses(sources, beam_size=1, max_length=30, min_length=0, as_is=True)
     for (best,), ids in zip(found, generated.tolist(), strict=True):
         assert best.pieces[0][1] == [id for id in ids[1:] if id != tokenizer.pad_token_id]
-        assert best.text == tokenizer.decode(ids, skip_special_tokens=True)
+        text = tokenizer.decode(ids, skip_special_tokens=True)
+        assert best.text == text or "broken_character" in best.warnings
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,7 @@ from nmt_jax import UserError
 from nmt_jax.config import ModelConfig, build
 from nmt_jax.config.model import ATTENTIONS, BRIDGES, CELLS, DECODERS, ENCODERS
 from nmt_jax.models import layers
-from nmt_jax.models.initializers import initial_weights
-from nmt_jax.models.seq2seq import Seq2Seq
+from nmt_jax.models.seq2seq import Seq2Seq, initial_weights
 
 SOURCES, TARGETS = [[3, 1, 4, 1, 12], [5, 9, 12]], [[2, 6, 12], [5, 3, 5, 8, 12]]
 CGRU = {"encoder.kind": "stacked_bidirectional", "decoder.kind": "conditional"}

@@ -11,7 +11,7 @@ from helpers import assert_close, corpus, flags, metrics, must_run, refusal, run
 from nmt_jax import UserError
 from nmt_jax.config import recipes
 from nmt_jax.config.files import load_settings
-from nmt_jax.model_directory import load_model
+from nmt_jax.store.loading import load_model
 from nmt_jax.training.schedule import learning_rate
 
 CASES = [
@@ -55,7 +55,7 @@ def check_decodes(model, expected):
         if search["legacy_finished_flags"]:
             continue
         records = must_run(
-            *("decode", f"--model={model}", "--format=jsonl", "--min_length=0"),
+            *("decode", f"--model={model}", "--format=jsonl", "--min_length=0", "--as_is"),
             "--batch_size=6",
             *(f"--{option}={search['beam_size']}" for option in ("beam_size", "n_best")),
             f"--length_penalty={search['length_penalty']}",

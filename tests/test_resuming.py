@@ -29,8 +29,8 @@ from helpers import (
 )
 
 from nmt_jax import storage
-from nmt_jax.model_directory import load_model
-from nmt_jax.training import lock
+from nmt_jax.store.loading import load_model
+from nmt_jax.training import workdir as workdirs
 
 OFTEN = {"train.log_every": 3, "train.checkpoint_every": 5, "train.validate_every": 20}
 
@@ -205,15 +205,15 @@ def test_a_bucket_gets_everything_while_tokens_and_logs_stay_on_local_disk(tmp_p
         return BucketFile(fsspec.filesystem("file"), str(path), mode)
 
     monkeypatch.setattr(path_class, "open", open_either)
-    monkeypatch.setattr(lock, "HEARTBEAT_SECONDS", 0.1)
+    monkeypatch.setattr(workdirs, "HEARTBEAT_SECONDS", 0.1)
     monkeypatch.setenv("XDG_CACHE_HOME", str(disk))
     assert train(bucket / "run", settings | {"train.max_steps": 20}).status == 0
     assert list(disk.glob("nmt-jax/tokens/*/source.ids")) and list(bucket.glob("run/tensorboard/*"))
-    with lock.locked(storage.as_path(bucket / "run")):
+    with workdirs.locked(storage.as_path(bucket / "run")):
         assert "Another run is using" in refusal(train(bucket / "run", settings))
     shutil.rmtree(disk)  # The job comes back on a new machine, and finds the dead one's lease.
     (bucket / "run/.lock").write_text("stale")
-    write_lines(bucket / "run/checkpoints/25/unfinished", [])
+    write_lines(bucket / "run/checkpoints/25/weights/unfinished", [])
     assert train(bucket / "run", settings).status == 0
     assert_close(last_weights(bucket / "run"), last_weights(tmp_path / "local"))
     assert [r["step"] for r in metrics(bucket / "run")] == [

@@ -16,7 +16,7 @@ from nmt_jax import Translator, UserError
 from nmt_jax.config import DecodeConfig, build
 from nmt_jax.decoding.bayes_risk import pairwise_chrf
 from nmt_jax.decoding.top_k import top_k
-from nmt_jax.model_directory import StoredModel
+from nmt_jax.store.model_directory import StoredModel
 from nmt_jax.text.pair import Tokenizers
 from nmt_jax.text.words import Words
 

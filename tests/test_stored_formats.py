@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 from helpers import ROOT, checkpoint_steps, flags, metrics, must_run, refusal, run
+from nmt_jax.store.layout import FORMAT_VERSION
 
 from nmt_jax import Translator
-from nmt_jax.model_directory import FORMAT_VERSION
 
 STORED = ROOT / "tests/stored"
 RUNS = sorted(str(path.parent.relative_to(STORED)) for path in STORED.glob("*/*/expected.json"))

@@ -9,13 +9,12 @@ from hypothesis import strategies as st
 from subword_nmt import apply_bpe, learn_bpe
 
 from nmt_jax import UserError
-from nmt_jax.decoding.paragraphs import cut_paragraph
 from nmt_jax.text.bpe import BytePairCodes
 from nmt_jax.text.lines import align, decode_lines, read_lines
 from nmt_jax.text.metrics import fitting_tokenizer
-from nmt_jax.text.scripts import join_sentences
 from nmt_jax.text.subwords import train_sentencepieces
-from nmt_jax.text.words import Words, read_word_counts
+from nmt_jax.text.word_files import read_word_counts
+from nmt_jax.text.words import Words
 
 PIECES = train_sentencepieces([line for pair in PAIRS[:300] for line in pair], 500)
 AWKWARD = [
@@ -106,21 +105,6 @@ def test_a_word_list_keeps_special_spellings_as_text_and_undoes_any_separator():
 def test_a_malformed_word_list_names_the_line(tmp_path):
     with pytest.raises(UserError, match="line 2: expected a token and its count"):
         read_word_counts(write_lines(tmp_path / "words", ["a\t3", "b", "c\t1"]))
-
-
-@hypothesis.given(st.lists(st.sampled_from(["The dog", ". ", "。", "你好", ", ", " ", "x" * 30])))
-def test_a_paragraph_is_cut_within_the_limit_and_loses_nothing(parts):
-    pieces = cut_paragraph("".join(parts), PIECES, limit=12)
-    assert all(len(ids) <= 12 for ids in pieces)
-    assert "".join(map(PIECES.decode, pieces)).replace(" ", "") == "".join(parts).replace(" ", "")
-
-
-def test_paragraphs_are_cut_at_sentence_ends():
-    sentences = ["Mr. King has 2.5 dogs.", '"Really?"', "你好。", "再见！"]
-    pieces = cut_paragraph(join_sentences(sentences), PIECES, limit=60)
-    assert list(map(PIECES.decode, pieces)) == sentences
-    assert join_sentences(["A dog.", "A cat."]) == "A dog. A cat."
-    assert join_sentences(["你好。", "再见。"]) == "你好。再见。"
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from helpers import assert_close, must_run, refusal, run, write_lines
 
 from nmt_jax import plots
-from nmt_jax.model_directory import load_model
+from nmt_jax.store.loading import load_model
 
 
 def test_vocab_orders_by_count_and_then_by_descending_token(tmp_path):

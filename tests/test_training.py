@@ -27,9 +27,9 @@ from helpers import (
 from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
 from tensorboard.compat.proto import event_pb2
 
-from nmt_jax.model_directory import load_model
+from nmt_jax.store.loading import load_model
+from nmt_jax.store.progress import Validation
 from nmt_jax.training import loop, step, validation
-from nmt_jax.training.progress import Validation
 
 MODELS = pytest.mark.parametrize("model", [{}, RNN], ids=["transformer", "cgru"])
 
@@ -104,10 +104,10 @@ def test_early_stopping_does_not_cut_off_a_fall_to_zero(tmp_path, scripted):
 def test_a_small_corpus_keeps_a_model_from_before_it_overfits(tmp_path, scripted):
     scripted(*range(1000, 0, -1))  # Its settings are left out, to keep the default interval.
     settings = corpus(tmp_path, PAIRS[:40]) | corpus(tmp_path, PAIRS[300:340], "valid")
-    settings |= {"train.max_steps": 0, "train.max_epochs": 30}
+    settings |= {"train.max_steps": 0, "train.max_epochs": 70, "train.validate_every": 0}
     assert train(tmp_path / "run", settings).status == 0
     validated = [record for record in metrics(tmp_path / "run") if "valid_bleu" in record]
-    assert len(validated) == 3
+    assert len(validated) == 7
     first = load_model(tmp_path / "run", validated[0]["step"])
     assert_close(load_model(tmp_path / "run").params, first.params)
 

@@ -16,9 +16,8 @@ import sacrebleu
 from helpers import finish, metrics, must_run, refusal, run, start, wait_until, write_lines
 
 from nmt_jax import Translator, UserError, storage
-from nmt_jax.decoding import searcher
-from nmt_jax.decoding import translator as translator_module
-from nmt_jax.model_directory import load_model
+from nmt_jax.decoding import searcher, windows
+from nmt_jax.store.loading import load_model
 from nmt_jax.text.subwords import train_sentencepieces
 
 
@@ -43,14 +42,14 @@ def biased(trained, folder, pieces):
 def test_n_lines_in_n_lines_out_by_file_pipe_and_python(decode, translator, sources, tmp_path):
     lines = [sources[0], "", "a\rb\u2028c\x85d\fe\0f\tg", " ", sources[1], "你好 🐕 </s>", ""]
     expected = translator.translate(lines)
-    assert [bool(text) for text in expected] == [bool(line.strip()) for line in lines]
+    assert [bool(text.strip()) for text in expected] == [bool(line.strip()) for line in lines]
     assert [expected[0], expected[4]] == translator.translate(sources[:2])
     assert decode(stdin=as_text(lines)).out == as_text(expected)
     records = decode("--format=jsonl", stdin=as_text(lines)).records
     assert [record["translation"] for record in records] == expected
     untidy, output = tmp_path / "my 文本.gz", tmp_path / "new/out.gz"
     untidy.write_bytes(
-        gzip.compress(("\ufeff" + "\r\n".join(lines) + " ").replace(" ", "  ").encode())
+        gzip.compress(("\ufeff" + "\r\n".join(lines) + "\r\n").replace("the ", "the  ").encode())
     )
     assert decode(f"--input={untidy}", f"--output={output}").out == ""
     assert gzip.decompress(output.read_bytes()).decode() == as_text(expected)
@@ -61,7 +60,7 @@ def test_empty_and_blank_input_never_reach_the_model(decode, tmp_path, monkeypat
     empty, output = write_lines(tmp_path / "empty", []), tmp_path / "out"
     assert decode(f"--input={empty}", f"--output={output}").status == 0
     assert output.read_bytes() == b""
-    assert decode(stdin="\n \n").out == "\n\n"
+    assert decode(stdin="\n \n2024\n").out == "\n \n2024\n"
 
 
 def test_a_model_keen_on_line_breaks_and_spaces_still_gives_one_line_of_text(trained, tmp_path):
@@ -72,13 +71,6 @@ def test_a_model_keen_on_line_breaks_and_spaces_still_gives_one_line_of_text(tra
         texts = [hypothesis["text"] for hypothesis in record["hypotheses"]]
         assert texts and all(x.strip() and x.isprintable() and "⁇" not in x for x in texts)
     assert must_run("decode", model, "--min_length=0", "--beam_size=50", stdin="A.").out == "\n"
-
-
-def test_a_paragraph_is_translated_in_pieces(decode, translator, sources):
-    result = decode("--n_best=3", stdin=as_text(["", " ".join(sources[:40])]))
-    assert "Line 2 has" in result.err and "40 pieces" in result.err
-    (hypothesis,) = result.records[1]["hypotheses"]
-    assert hypothesis["text"] == " ".join(translator.translate(sources[:40]))
 
 
 def test_input_past_a_limit_is_refused_before_the_model_is_loaded(tmp_path):
@@ -124,7 +116,7 @@ def test_a_pipe_is_answered_line_by_line_and_may_close_early(trained, translator
 
 def test_a_long_file_goes_through_in_windows(decode, sources, tmp_path, monkeypatch):
     sizes, search = [], searcher.Searcher.__call__
-    monkeypatch.setattr(translator_module, "WINDOW", 64)
+    monkeypatch.setattr(windows, "MOST_LINES", 64)
     monkeypatch.setattr(
         searcher.Searcher, "__call__", lambda s, x, *a: sizes.append(len(x)) or search(s, x, *a)
     )
@@ -218,7 +210,7 @@ def test_prefixes_sampling_and_bfloat16_from_the_command(decode, sources, tmp_pa
 
 
 def test_the_python_api_checks_its_arguments(translator):
-    with pytest.raises(TypeError, match="list of sentences"):
+    with pytest.raises(UserError, match="list of sentences"):
         translator.translate("A dog.")
     with pytest.raises(UserError, match="Did you mean beam_size"):
         translator.translate(["A dog."], beam=3)

@@ -23,6 +23,6 @@ def run(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     steps = Option((), "", low=0, type=tuple[int, ...]).parse("--steps", flags.steps)
     last = Option(0, "", low=0, type=int).parse("--last", flags.last)
 
-    from nmt_jax.training.averaging import average_models
+    from nmt_jax.store.averaging import average_models
 
     average_models(storage.split_paths(flags.model), steps, last).save(output)

@@ -30,8 +30,8 @@ def run(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         raise UserError("CTranslate2 writes only to a local folder.")
 
     from nmt_jax.interop.ctranslate2 import export_ctranslate2
-    from nmt_jax.interop.marian import export_marian
-    from nmt_jax.model_directory import load_model
+    from nmt_jax.interop.huggingface.marian import export_marian
+    from nmt_jax.store.loading import load_model
 
     model = load_model(flags.model, flags.step)
     if flags.to == "ctranslate2":

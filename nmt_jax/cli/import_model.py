@@ -31,10 +31,11 @@ def run(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     source, output = storage.as_path(flags.source), storage.new_directory(flags.output)
     moved = {name: path for name in _MOVABLE if (path := getattr(flags, name))}
 
-    from nmt_jax.interop import marian, njunmt_import
+    from nmt_jax.interop.huggingface import marian
+    from nmt_jax.interop.njunmt import importing
 
-    if (source / njunmt_import.CONFIG_FILE).exists():
-        model = njunmt_import.import_njunmt(source, moved)
+    if (source / importing.CONFIG_FILE).exists():
+        model = importing.import_njunmt(source, moved)
     elif moved:
         raise UserError(f"--{min(moved)} is for NJUNMT, and {source} has no model_configs.yml.")
     elif (source / "config.json").exists():

@@ -7,7 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from nmt_jax import storage
+from nmt_jax.cli import streams
 from nmt_jax.errors import UserError
+from nmt_jax.store.layout import METRICS
+from nmt_jax.store.metrics import read_metrics
+from nmt_jax.text.lines import open_unpacked
 
 
 def run(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
@@ -29,15 +33,15 @@ def run(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--layer", metavar="N|mean", help="from 1; default: all")
     add("--head", metavar="N|mean", help="from 1; default: all")
     flags = parser.parse_args(arguments)
+    streams.check_paths(flags.output, [flags.input])
 
     from nmt_jax import plots
-    from nmt_jax.training.metrics_file import METRICS, read_metrics
 
     if flags.output.rpartition(".")[2].lower() not in plots.FORMATS:
         raise UserError(f"--output must end in one of {', '.join(plots.FORMATS)}.")
     path = storage.as_path(flags.input)
     if not path.is_dir():
-        figure = plots.attention_figure(*_chosen_maps(_read_alignment(flags), flags))
+        figure = plots.attention_figure(*_chosen_maps(_read_attention(flags), flags))
     elif records := read_metrics(path / METRICS):
         figure = plots.learning_curve(records)
     else:
@@ -45,9 +49,9 @@ def run(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     plots.save(figure, flags.output)
 
 
-def _read_alignment(flags: argparse.Namespace) -> dict[str, Any]:
+def _read_attention(flags: argparse.Namespace) -> dict[str, Any]:
     where = f"{flags.input}, line {flags.line}"
-    with storage.as_path(flags.input).open("rb") as file:
+    with open_unpacked(flags.input) as file:
         line = next(itertools.islice(file, flags.line - 1, None), None) if flags.line > 0 else None
     if line is None:
         raise UserError(f"{flags.input} has no line {flags.line}.")
@@ -64,10 +68,10 @@ def _read_alignment(flags: argparse.Namespace) -> dict[str, Any]:
     return pieces[flags.piece - 1]
 
 
-def _chosen_maps(alignment: dict[str, Any], flags: argparse.Namespace) -> tuple[Any, ...]:
+def _chosen_maps(maps: dict[str, Any], flags: argparse.Namespace) -> tuple[Any, ...]:
     import numpy as np
 
-    weights, titles = np.array(alignment[flags.kind]), []
+    weights, titles = np.array(maps[flags.kind]), []
     for axis, (name, choice) in enumerate((("layer", flags.layer), ("head", flags.head))):
         numbers = [str(n + 1) for n in range(weights.shape[axis])]
         if choice == "mean":
@@ -77,7 +81,7 @@ def _chosen_maps(alignment: dict[str, Any], flags: argparse.Namespace) -> tuple[
         elif choice is not None:
             raise UserError(f"--{name} must be mean, or from 1 to {len(numbers)}.")
         titles.append([f"{name} {n}" for n in ([choice] if choice else numbers)])
-    source, target = alignment["source_tokens"], alignment["target_tokens"]
+    source, target = maps["source_tokens"], maps["target_tokens"]
     # The decoder reads the tokens before those that it predicts.
     keys = ["<start>", *target[:-1]] if flags.kind == "decoder" else source
     return weights, source if flags.kind == "encoder" else target, keys, *titles

@@ -9,13 +9,13 @@ from nmt_jax.errors import UserError
 from nmt_jax.storage import split_paths
 from nmt_jax.text.bpe import BytePairCodes
 from nmt_jax.text.lines import chunks
-from nmt_jax.text.words import read_codes
+from nmt_jax.text.word_files import read_codes
 
 
 def run(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add = parser.add_argument
     add("--input", default="-", metavar="FILE[,FILE...]", help="default: standard input")
-    add("--output", metavar="FILE", help="default: standard output")
+    add("--output", default="-", metavar="FILE", help="default: standard output")
     add("--min_count", type=int, default=1, metavar="N", help="leave out rarer tokens")
     add("--max_size", type=int, metavar="N", help="keep only the most frequent")
     add("--lowercase", action="store_true", help="count the text in lower case")
@@ -27,12 +27,12 @@ def run(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     if flags.max_size is not None and flags.max_size < 1:
         raise UserError("--max_size must be at least 1.")
     paths = split_paths(flags.input)
-    streams.check_not_an_input(flags.output, [*paths, *filter(None, [flags.bpe_codes])])
+    streams.check_paths(flags.output, [*paths, *filter(None, [flags.bpe_codes])])
     codes = flags.bpe_codes and BytePairCodes(read_codes(flags.bpe_codes), flags.bpe_separator, ())
 
     counts = collections.Counter[str]()
     for path in paths:
-        for lines in chunks(streams.input_lines(path, keep_long=True), 1000):
+        for lines in chunks(streams.input_lines(path), 1000):
             text = " ".join(lines).lower() if flags.lowercase else " ".join(lines)
             counts.update("".join(text.split()) if flags.characters else text.split())
     if codes:

@@ -24,8 +24,12 @@ class DecodeConfig:
         2.0, "With no max_length, the limit is this many times the source, plus 10.", low=0
     )
     max_source_length: int = option(
-        256, "A line with more tokens is translated in pieces.", low=8, high=MAX_TOKENS
+        256, "A sentence with more tokens is translated in parts.", low=8, high=MAX_TOKENS
     )
+    sentences_at_once: int = option(
+        1, "Most sentences that the model gets as one piece. It follows the corpus.", low=1
+    )
+    as_is: bool = option(False, "The model gets each line whole: nothing is copied or tidied.")
     n_best: int = option(1, "Translations for each line, as JSON lines.", low=1, high=256)
     batch_size: int = option(
         0, "Most sentences at once on a device; 0 suits the hardware.", low=0, high=65536

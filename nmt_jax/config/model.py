@@ -53,7 +53,7 @@ class SideConfig:
 
     kind: str
     width: int = option(Like("width"), "Size of embeddings and Transformer layers.", low=1)
-    layers: int = option(Like("layers"), "Depth.", low=1)
+    layers: int = option(Like("layers"), "Depth.", low=1, high=1000)
     dropout: float = rate(Like("dropout"), "Dropout on a Transformer's input and residuals.")
     positions: str = option(
         _by_kind("sinusoidal", "none"),
@@ -119,7 +119,7 @@ class BridgeConfig:
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
     width: int = option(512, "Size of embeddings and Transformer layers.", low=1)
-    layers: int = option(6, "Depth of the encoder and of the decoder.", low=1)
+    layers: int = option(6, "Depth of the encoder and of the decoder.", low=1, high=1000)
     heads: int = option(8, "Heads of multi-head attention.", low=1)
     feed_forward: int = option(
         Like("width", lambda width: 4 * width, "4 x `width`"), "Inner size of those blocks.", low=1
@@ -142,8 +142,8 @@ class ModelConfig:
     decoder: DecoderConfig
 
     @property
-    def packable(self) -> bool:
-        """Whether several sentences can share a row of a batch."""
+    def is_transformer(self) -> bool:
+        """On both sides. Several sentences can then share a row of a batch."""
         return not (self.encoder.recurrent or self.decoder.recurrent)
 
     @property

@@ -59,19 +59,15 @@ RNNS: dict[str, Settings] = {
         "tie_embeddings": False,
     },
 }
+# The published recipes for large corpora, which use Adam.
+PUBLISHED: Settings = {"schedule.kind": "inverse_sqrt", "schedule.warmup_steps": 4000}
+# Decay is multiplied by the rate, so it would wreck an optimiser whose rate is near 1.
 OPTIMIZERS: dict[str, Settings] = {
     "muon": {"optimizer.weight_decay": 0.1},
-    "adam": {
-        "optimizer.weight_decay": 1e-4,
-        "schedule.kind": "inverse_sqrt",
-        "schedule.warmup_steps": 4000,
-    },
+    "adam": {"optimizer.weight_decay": 0.1},
+    "adadelta": {"optimizer.beta2": 0.95, "optimizer.epsilon": 1e-6},
 }
-FINE_TUNING: Settings = {
-    "optimizer.name": "adam",
-    "schedule.warmup_steps": 20,
-    "train.batch_tokens": 1024,
-}
+FINE_TUNING: Settings = {"optimizer.name": "adam", "schedule.warmup_steps": 20}
 FINE_TUNING_EPOCHS = 5
 # A run this short cannot overfit much, so heavy regularisation would only slow it.
 SHORT_RUN_EPOCHS = 12
@@ -89,7 +85,8 @@ def complete(chosen: Settings, recipe: Recipe, inherited: Settings | None = None
     if inherited is None:
         defaults = _size_settings(chosen, recipe) | _training_settings(chosen, recipe)
     else:
-        defaults = inherited | FINE_TUNING
+        batch_tokens = recipe.batch_tokens if recipe.rate else 1024
+        defaults = inherited | FINE_TUNING | {"train.batch_tokens": batch_tokens}
         recipe = recipe._replace(epochs=FINE_TUNING_EPOCHS, steps=0)
     if not (chosen.get("train.max_steps") or chosen.get("train.max_epochs")):
         chosen = chosen | {"train.max_steps": recipe.steps, "train.max_epochs": recipe.epochs}
@@ -113,6 +110,10 @@ def _size_settings(chosen: Settings, recipe: Recipe) -> Settings:
         # The user's model.layers also wins over the size's model.encoder.layers.
         if f"model.{name.rpartition('.')[2]}" not in chosen:
             settings[f"model.{name}"] = value
+    # Inner sizes keep their proportion to the width.
+    growth = chosen.get("model.width", sizes[size]["width"]) / sizes[size]["width"]
+    for name in {"model.feed_forward", "model.decoder.attention.size"} & settings.keys():
+        settings[name] = round(settings[name] * growth)
     return settings | _untied_where_needed(settings | chosen)
 
 
@@ -132,10 +133,14 @@ def _training_settings(chosen: Settings, recipe: Recipe) -> Settings:
     epochs = chosen.get("train.max_epochs", 0)
     short = 0 < epochs <= SHORT_RUN_EPOCHS
     dropout = chosen.get("model.dropout", min(recipe.dropout, 0.1) if short else recipe.dropout)
-    return OPTIMIZERS[recipe.optimizer] | {
+    optimizer = chosen.get("optimizer.name", recipe.optimizer)
+    settings = OPTIMIZERS.get(optimizer, {})
+    if recipe.rate and optimizer != "muon":
+        settings = settings | PUBLISHED | {"optimizer.weight_decay": 1e-4 * (optimizer == "adam")}
+    return settings | {
         "data.vocab_size": recipe.vocab_size,
         "model.dropout": dropout,
-        "optimizer.name": recipe.optimizer,
+        "optimizer.name": optimizer,
         "train.batch_tokens": recipe.batch_tokens,
         "train.r_drop": 0.0 if short or not dropout else recipe.r_drop,
     }
@@ -143,9 +148,9 @@ def _training_settings(chosen: Settings, recipe: Recipe) -> Settings:
 
 def _learning_rate(config: Config, recipe: Recipe) -> float:
     """Wider layers, and post-norm ones, need smaller steps."""
-    if config.init_from:
-        return 1e-4 * 512 / config.model.decoder.width
     model, optimizer = config.model, config.optimizer.name
+    if config.init_from and optimizer in ("adam", "muon", "rmsprop"):
+        return 1e-4 * 512 / model.decoder.width
     standard = model.decoder.width == 512 and model.norm == "pre" and optimizer == recipe.optimizer
     if recipe.rate and standard:
         return recipe.rate
@@ -157,5 +162,5 @@ def _learning_rate(config: Config, recipe: Recipe) -> float:
         "adagrad": 0.1,
         "momentum": 0.1,
     }
-    rate = rates.get(optimizer, 1.0)
+    rate = rates.get(optimizer, 1.0) / (10 if config.init_from else 1)
     return float(f"{rate / 4 if model.norm == 'post' else rate:.2g}")

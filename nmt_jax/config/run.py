@@ -14,8 +14,8 @@ SIZES = ("auto", "tiny", "small", "base", "big", "cgru", "deep")
 @dataclass(frozen=True, kw_only=True)
 class TokenizerConfig:
     sentencepiece: str = option(Like("sentencepiece"), "A SentencePiece model for this side.")
-    vocabulary: str = option("", "A word list: `token` or `token<TAB>count` on each line.")
-    bpe_codes: str = option("", "subword-nmt codes, applied before the word list.")
+    vocabulary: str = option("", "A word list, with or without counts, or Marian's `.yml`.")
+    bpe_codes: str = option("", "subword-nmt or fastBPE codes, applied before the word list.")
     bpe_separator: str = option("@@", "Marks a piece that is not the last of its word.")
     bpe_vocabulary: str = option(Like("vocabulary"), "BPE pieces not in this list are split.")
     bpe_threshold: int = option(0, "So are those whose count there is lower than this.", low=0)
@@ -25,7 +25,7 @@ class TokenizerConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class DataConfig:
-    train_source: tuple[str, ...] = option((), "Text files, plain or gzipped; one a corpus.")
+    train_source: tuple[str, ...] = option((), "Text files, plain or compressed; one a corpus.")
     train_target: tuple[str, ...] = option((), "Their translations, line by line.")
     weights: tuple[float, ...] = option(
         (), "Each corpus's share of the pairs trained on. By default, its size.", low=1e-6
@@ -40,6 +40,10 @@ class DataConfig:
     max_length_ratio: float = option(
         5.0, "So are those with one side this many times the other; 0 keeps them.", low=0
     )
+    tidy_sources: bool = option(
+        True, "Sources lose invisible characters and odd spaces, as they do when translating."
+    )
+    check_pairing: bool = option(True, "Refuse files that look shifted, swapped or the same.")
     source: TokenizerConfig
     target: TokenizerConfig
 
@@ -78,8 +82,8 @@ class OptimizerConfig:
         *("muon", "adam", "adadelta", "adagrad", "rmsprop", "sgd", "momentum"),
     )
     learning_rate: float = option(1e-3, "The rate at the end of the warm-up.", low=0)
-    beta1: float = option(0.9, "Adam's first moment, or the momentum.", low=0, high=1)
-    beta2: float = option(0.98, "Decay of the second moment.", low=0, high=1)
+    beta1: float = option(0.9, "Adam's first moment, or the momentum.", low=0, high=0.9999)
+    beta2: float = option(0.98, "Decay of the second moment.", low=0, high=0.999999)
     epsilon: float = option(1e-8, "Keeps adaptive optimisers from dividing by zero.", low=1e-30)
     weight_decay: float = option(0.0, "Decoupled decay of matrices and embeddings.", low=0)
     clip_norm: float = option(1.0, "Limit on the gradient's norm; 0 turns it off.", low=0)

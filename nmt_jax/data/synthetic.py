@@ -121,3 +121,12 @@ def corpus() -> dict[str, list[tuple[str, str]]]:
     pairs = list(translations.items())
     rng.shuffle(pairs)
     return {part: [pairs.pop() for _ in range(size)] for part, size in SIZES.items()}
+
+
+def files() -> dict[str, bytes]:
+    """The corpus by names such as `train.en`."""
+    return {
+        f"{part}.{language}": "".join(line + "\n" for line in lines).encode()
+        for part, pairs in corpus().items()
+        for language, lines in zip(("en", "de"), zip(*pairs, strict=True), strict=True)
+    }

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from nmt_jax.arrays.hashing import fold_in
 from nmt_jax.decoding.top_k import top_k
-from nmt_jax.models.dropout import fold_in
 
 
 class Sampling(NamedTuple):

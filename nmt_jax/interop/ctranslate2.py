@@ -11,9 +11,9 @@ from nmt_jax.config.decode import MAX_TOKENS
 from nmt_jax.config.model import SideConfig
 from nmt_jax.errors import import_optional
 from nmt_jax.interop.limits import check_standard_transformer, norm_place, require
-from nmt_jax.model_directory import StoredModel
 from nmt_jax.models.embeddings import sinusoids
 from nmt_jax.models.seq2seq import Params
+from nmt_jax.store.model_directory import StoredModel
 
 _NAME = "CTranslate2"
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from nmt_jax.config.model import SideConfig
 from nmt_jax.errors import UserError
-from nmt_jax.model_directory import StoredModel
+from nmt_jax.store.model_directory import StoredModel
 
 
 def require(condition: bool, tool: str, need: str) -> None:
@@ -20,7 +20,7 @@ def norm_place(side: SideConfig) -> str | None:
 
 def check_standard_transformer(model: StoredModel, tool: str, norms: Collection[str]) -> None:
     encoder, decoder = model.config.encoder, model.config.decoder
-    require(model.config.packable, tool, "a Transformer encoder and decoder")
+    require(model.config.is_transformer, tool, "a Transformer encoder and decoder")
     require(encoder.width == decoder.width, tool, "one width for encoder and decoder")
     placed = {norm_place(encoder), norm_place(decoder)} <= set(norms)
     require(placed, tool, " or ".join(f"model.norm={norm}" for norm in norms))

@@ -6,12 +6,13 @@ from flax import linen as nn
 
 from nmt_jax.config.model import AttentionConfig
 from nmt_jax.models.dropout import Seeds, dropout
-from nmt_jax.models.layers import Dense, softmax, weight
+from nmt_jax.models.layers import Dense, softmax
+from nmt_jax.models.weights import Role, by_initializer, weight
 
 # Keys are [rows, heads, depth, length] and values [rows, heads, length, depth], so that both
 # products read them in the order stored. Additive attention's keys are laid out like values.
 KeysAndValues = tuple[jax.Array, jax.Array]
-WEIGHTS = "attention"  # The Flax collection that receives attention weights on request.
+ATTENTION_MAPS = "attention"  # The Flax collection that receives attention weights on request.
 _MASKED = -1e9
 
 
@@ -23,7 +24,7 @@ def _split_heads(x: jax.Array, config: AttentionConfig) -> jax.Array:
 @jax.checkpoint  # Storing the tanh of every query and key would take most of the memory.
 def _additive_scores(queries: jax.Array, keys: jax.Array, vector: jax.Array) -> jax.Array:
     hidden = jnp.tanh(queries[..., :, None, :] + keys[..., None, :, :])
-    return (hidden * vector.astype(hidden.dtype)).sum(-1)
+    return (hidden * vector).sum(-1).astype(hidden.dtype)
 
 
 class AttentionMemory(nn.Module):
@@ -64,7 +65,8 @@ class Attention(nn.Module):
             queries *= (config.size // config.heads) ** -0.5
         queries = _split_heads(queries, config)
         if config.kind == "additive":
-            scores = _additive_scores(queries, keys, weight(self, "score_vector", config.size))
+            vector = weight(self, "score_vector", (config.size,), Role.VECTOR, by_initializer)
+            scores = _additive_scores(queries, keys, vector)
         else:
             scores = queries @ keys
         weights = softmax(jnp.where(mask[:, None], scores, _MASKED))

@@ -6,8 +6,9 @@ from flax import linen as nn
 
 from nmt_jax.config.model import ModelConfig
 from nmt_jax.models.cells import state_parts
-from nmt_jax.models.layers import Dense, weight
-from nmt_jax.models.tokens import CellState, Encoded
+from nmt_jax.models.layers import Dense
+from nmt_jax.models.states import CellState, Encoded
+from nmt_jax.models.weights import Role, weight, zeros
 
 
 class Bridge(nn.Module):
@@ -25,7 +26,7 @@ class Bridge(nn.Module):
         size = decoder.layers * parts * decoder.cell.size
         flat = jnp.zeros((len(encoded.memory), size), encoded.memory.dtype)
         if config.kind == "learned":
-            flat += weight(self, "state", size).astype(flat.dtype)
+            flat = (flat + weight(self, "state", (size,), Role.VECTOR, zeros)).astype(flat.dtype)
         elif config.kind == "initial_state":
             project = Dense(size, model.dense_norm_epsilon, name="projection")
             flat = getattr(jax.nn, config.activation)(project(self._summary(encoded)))

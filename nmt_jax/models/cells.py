@@ -7,7 +7,8 @@ from flax import linen as nn
 from nmt_jax.config.model import CellConfig
 from nmt_jax.models.dropout import Seeds, dropout
 from nmt_jax.models.layers import Dense, LayerNorm
-from nmt_jax.models.tokens import CellState
+from nmt_jax.models.states import CellState
+from nmt_jax.models.weights import ones
 
 Projected = dict[str, jax.Array]
 _LSTM_NORM_EPSILON = 1e-12
@@ -28,10 +29,12 @@ class CellInput(nn.Module):
         config = self.config
         x = dropout(self, "input", x, config.input_dropout, seeds)
         bias = self.bias and config.kind != "layer_norm_lstm"
-        multiples = {"gates": 2, "candidate": 1} if config.kind == "gru" else {"lstm": 4}
+        if config.kind != "gru":
+            return {"lstm": Dense(4 * config.size, offset=bias, name="lstm")(x)}
         return {
-            name: Dense(multiple * config.size, offset=bias, name=name)(x)
-            for name, multiple in multiples.items()
+            # With these biases, a GRU starts out keeping its state.
+            "gates": Dense(2 * config.size, offset=bias, first_bias=ones, name="gates")(x),
+            "candidate": Dense(config.size, offset=bias, name="candidate")(x),
         }
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 
 from nmt_jax.config.model import SideConfig
-from nmt_jax.models.layers import weight
+from nmt_jax.models.weights import Role, embeddings_of, weight
 
 
 def sinusoids(positions: Any, size: int, inclusive: bool) -> jax.Array:
@@ -32,7 +32,8 @@ class Embedding(nn.Module):
         config = self.config
         x = jnp.take(table, ids, axis=0, mode="clip").astype(jnp.float32)
         if config.positions == "learned":
-            learned = weight(self, "position_table", config.max_positions, config.width)
+            shape = config.max_positions, config.width
+            learned = weight(self, "position_table", shape, Role.TABLE, embeddings_of(config))
             x += jnp.take(learned, positions, axis=0, mode="clip")
         if config.scale_embeddings:
             x *= math.sqrt(config.width)

@@ -7,18 +7,8 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-from nmt_jax.errors import UserError
 from nmt_jax.models.recurrence import TAPS, tapped_product
-
-
-def weight(module: nn.Module, name: str, *shape: int) -> jax.Array:
-    """Declares a parameter. Its first value comes from `initializers.initial_weights`."""
-    # Unlike `module.param`, this does not trace an initialiser on every call, which slows start-up.
-    value = module.variable("params", name, jnp.zeros, shape).value
-    if value.shape != shape:
-        path = "/".join((*module.path, name))
-        raise UserError(f"The weight {path} has shape {value.shape}, but the config needs {shape}.")
-    return value
+from nmt_jax.models.weights import Role, Start, by_initializer, ones, weight, zeros
 
 
 # Layer norm and softmax work in float32. Their closed-form derivatives read only their results, so
@@ -46,32 +36,42 @@ def softmax(x: jax.Array) -> jax.Array:
 softmax.defjvps(lambda change, y, _: y * (change - (y * change).sum(-1, keepdims=True)))
 
 
+def _scale_and_shift(x: jax.Array, scale: Any = None, bias: Any = None) -> jax.Array:
+    """In float32, so that each weight's gradient is summed over the rows in float32."""
+    y = x.astype(jnp.float32)
+    y = y if scale is None else y * scale
+    return (y if bias is None else y + bias).astype(x.dtype)
+
+
 class LayerNorm(nn.Module):
     epsilon: float
     offset: bool = True
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        size = x.shape[-1]
-        y = standardise(x, self.epsilon)[0] * weight(self, "scale", size).astype(x.dtype)
-        return y + weight(self, "bias", size).astype(x.dtype) if self.offset else y
+        scale = weight(self, "scale", x.shape[-1:], Role.VECTOR, ones)
+        bias = weight(self, "bias", x.shape[-1:], Role.VECTOR, zeros) if self.offset else None
+        return _scale_and_shift(standardise(x, self.epsilon)[0], scale, bias)
 
 
 class Dense(nn.Module):
     size: int
     norm_epsilon: float | None = None  # If given, layer norm follows the bias.
     offset: bool = True  # False leaves out the last constant added, where it would have no effect.
+    first_bias: Start = zeros
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        kernel = weight(self, "kernel", x.shape[-1], self.size).astype(x.dtype)
+        shape = x.shape[-1], self.size
+        kernel = weight(self, "kernel", shape, Role.KERNEL, by_initializer).astype(x.dtype)
         rows = x.reshape(-1, x.shape[-1])
         if self.has_variable(TAPS, "kernel"):
             y = tapped_product(rows, kernel, self.get_variable(TAPS, "kernel"))
         else:
             y = rows @ kernel
         if self.offset or self.norm_epsilon:
-            y += weight(self, "bias", self.size).astype(x.dtype)
+            bias = weight(self, "bias", (self.size,), Role.VECTOR, self.first_bias)
+            y = _scale_and_shift(y, bias=bias)
         if self.norm_epsilon:
             y = LayerNorm(self.norm_epsilon, self.offset, name="norm")(y)
         return y.reshape(*x.shape[:-1], self.size)

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from flax import linen as nn
 from flax import traverse_util
 
-from nmt_jax.models.dropout import Seeds, fold_in
+from nmt_jax.arrays.hashing import fold_in
+from nmt_jax.models.dropout import Seeds
 
 TAPS = "taps"
 Tap = tuple[jax.Array, jax.Array]  # [..., rows, inputs] and [..., rows, outputs]
@@ -48,7 +49,7 @@ tapped_product.defvjp(lambda x, kernel, tap: (x @ kernel, (x, kernel)), _record)
 def unroll(step: nn.Module, state: Any, inputs: Any, constants: Any, seeds: Seeds) -> Any:
     """Scans `step(state, input, constants, seeds) -> (state, output)` over [rows, time, ...].
 
-    Each Dense layer in `step` must be called exactly once a step.
+    Every matrix in `step` must be a Dense layer's, and be used exactly once a step.
     """
     first = jax.tree.leaves(inputs)[0]
     (rows, steps), dtype = first.shape[:2], first.dtype
@@ -56,7 +57,7 @@ def unroll(step: nn.Module, state: Any, inputs: Any, constants: Any, seeds: Seed
         step(state, jax.tree.map(lambda x: x[:, 0], inputs), constants, None)
     weights = traverse_util.flatten_dict(step.variables["params"])
     taps = {}
-    for path in [path for path in weights if path[-1] == "kernel"]:
+    for path in [path for path, x in weights.items() if x.ndim == 2]:
         taps[path] = _tap(weights[path], (steps, rows), dtype)
         weights[path] = jax.lax.stop_gradient(weights[path]).astype(dtype)
     pure_step, params = step.clone(parent=None), traverse_util.unflatten_dict(weights)

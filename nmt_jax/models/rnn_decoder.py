@@ -13,13 +13,13 @@ from flax import linen as nn
 from flax import struct
 
 from nmt_jax.config.model import ModelConfig
-from nmt_jax.models.attention import WEIGHTS, Attention, AttentionMemory
+from nmt_jax.models.attention import ATTENTION_MAPS, Attention, AttentionMemory
 from nmt_jax.models.bridges import Bridge
 from nmt_jax.models.cells import Cell, CellInput, Projected
 from nmt_jax.models.dropout import Seeds, dropout
 from nmt_jax.models.layers import Dense
 from nmt_jax.models.recurrence import unroll
-from nmt_jax.models.tokens import Cache, CellState, Encoded
+from nmt_jax.models.states import Cache, CellState, Encoded
 
 
 class DecoderState(struct.PyTreeNode):
@@ -101,7 +101,7 @@ class RecurrentDecoder(nn.Module):
         projected = self.input(x, seeds)
         _, output = unroll(self.recurrence, cache.decoding_states, projected, cache.memory, seeds)
         if output.weights is not None:
-            self.sow(WEIGHTS, "cross_attention_0", output.weights[:, :, :, 0].swapaxes(1, 2))
+            self.sow(ATTENTION_MAPS, "cross_attention_0", output.weights[:, :, :, 0].swapaxes(1, 2))
         return self.readout(output, x, seeds)[:, :, 0]
 
     def prepare(self, encoded: Encoded, beams: int, steps: int, seeds: Seeds = None) -> Cache:

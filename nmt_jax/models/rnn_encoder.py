@@ -10,7 +10,7 @@ from nmt_jax.config.model import CellConfig, ModelConfig
 from nmt_jax.models.cells import Cell, CellInput, state_parts
 from nmt_jax.models.dropout import Seeds
 from nmt_jax.models.recurrence import unroll
-from nmt_jax.models.tokens import CellState, Encoded
+from nmt_jax.models.states import CellState, Encoded
 
 ByDirection = dict[str, Any]  # Keyed by "forward" and, if there is one, "backward".
 

@@ -1,23 +1,36 @@
 """The model that joins any encoder to any decoder."""
 
+import functools
+import zlib
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
-from flax import struct
+from flax import struct, traverse_util
 
+from nmt_jax.arrays.tokens import Tokens
 from nmt_jax.config.model import ModelConfig
 from nmt_jax.models.dropout import Seeds, dropout
 from nmt_jax.models.embeddings import Embedding
-from nmt_jax.models.layers import weight
 from nmt_jax.models.rnn_decoder import RecurrentDecoder
 from nmt_jax.models.rnn_encoder import RecurrentEncoder
-from nmt_jax.models.tokens import Cache, Encoded, Tokens
+from nmt_jax.models.states import Cache, Encoded
 from nmt_jax.models.transformer import TransformerDecoder, TransformerEncoder
+from nmt_jax.models.weights import (
+    DECLARATIONS,
+    Declaration,
+    Role,
+    Start,
+    by_initializer,
+    embeddings_of,
+    weight,
+    zeros,
+)
 
 Params = dict[str, Any]
+NEVER = -1e4  # As a token's output bias, this takes it out of the distribution.
 _OUTPUT_KERNEL = "output_kernel"
 
 
@@ -57,24 +70,34 @@ class Seq2Seq(nn.Module):
     def setup(self) -> None:
         config, encoder, decoder = self.config, self.config.encoder, self.config.decoder
         vocab_size = self.target_vocab_size
-        self.target_embeddings = weight(self, "target_table", vocab_size, decoder.width)
+
+        def table(name: str, rows: int, size: int, start: Start) -> jax.Array:
+            return weight(self, f"{name}_table", (rows, size), Role.TABLE, start)
+
+        self.target_embeddings = table("target", vocab_size, decoder.width, embeddings_of(decoder))
         self.source_embeddings = (
             self.target_embeddings
             if config.tie_embeddings
-            else weight(self, "source_table", self.source_vocab_size, encoder.width)
+            else table("source", self.source_vocab_size, encoder.width, embeddings_of(encoder))
         )
         self.output_embeddings = (
             self.target_embeddings
             if config.tie_softmax
-            else weight(self, "output_table", vocab_size, decoder.output_size)
+            else table("output", vocab_size, decoder.output_size, by_initializer)
         )
-        self.bias = weight(self, "output_bias", vocab_size)
+        self.bias = weight(self, "output_bias", (vocab_size,), Role.VECTOR, zeros)
         self.source_embedding = Embedding(encoder, self.dtype)
         self.target_embedding = Embedding(decoder, self.dtype)
         self.encoder = (RecurrentEncoder if encoder.recurrent else TransformerEncoder)(config)
         self.decoder: Decoder = (
             RecurrentDecoder(config) if decoder.recurrent else TransformerDecoder(config)
         )
+
+    @nn.nowrap
+    def init(self, rngs: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        """As Flax's, but the shapes follow from the config, so it needs no sample input."""
+        key = rngs["params"] if isinstance(rngs, dict) else rngs
+        return {"params": initial_weights(self, int(jax.random.key_data(key)[-1]))}
 
     @nn.nowrap
     def run(self, params: Params, *arguments: Any, method: Any = None) -> Any:
@@ -107,6 +130,23 @@ class Seq2Seq(nn.Module):
         kernel: jax.Array | None = self.get_variable("params", _OUTPUT_KERNEL)
         table = self.output_embeddings if kernel is None else kernel.T
         return OutputLayer(table, self.bias)(features), cache
+
+
+@functools.lru_cache(maxsize=8)
+def declarations(model: Seq2Seq) -> dict[str, Declaration]:
+    """Every weight of the model, by a path such as `decoder/last/norm/scale`."""
+    tokens = Tokens(*np.ones((3, 1, 2), np.int32))
+    _, variables = jax.eval_shape(lambda: model.init_with_output({}, tokens, tokens))
+    return traverse_util.flatten_dict(variables[DECLARATIONS], sep="/")
+
+
+def initial_weights(model: Seq2Seq, seed: int) -> Params:
+    """NumPy draws them, which needs no compilation and is the same on every device."""
+    weights = {}
+    for path, declared in declarations(model).items():
+        random = np.random.default_rng([seed, zlib.crc32(path.encode())])
+        weights[path] = declared.start(random, declared.shape, model.config).astype(np.float32)
+    return traverse_util.unflatten_dict(weights, sep="/")
 
 
 def for_search(params: Params) -> Params:

@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from nmt_jax.arrays.tokens import same_sentence
 from nmt_jax.config.model import AttentionConfig, ModelConfig, SideConfig
-from nmt_jax.models.attention import WEIGHTS, Attention, AttentionMemory, KeysAndValues
+from nmt_jax.models.attention import ATTENTION_MAPS, Attention, AttentionMemory, KeysAndValues
 from nmt_jax.models.dropout import Seeds, dropout
 from nmt_jax.models.layers import Dense, LayerNorm
-from nmt_jax.models.tokens import Cache, Encoded, same_sentence
+from nmt_jax.models.states import Cache, Encoded
 
+MOST_BEAMS_SHARING_A_HISTORY = 12
 ACTIVATIONS: dict[str, Any] = {
     "relu": jax.nn.relu,
     "swish": jax.nn.swish,
@@ -73,7 +75,7 @@ class AttentionBlock(Block):
         """Attends to `memory`, or without one to `x` itself."""
         y = self.before(x, seeds)
         y, weights = self.attention(y, memory or self.memory(y, seeds), mask, seeds)
-        self.sow(WEIGHTS, "weights", weights)
+        self.sow(ATTENTION_MAPS, "weights", weights)
         return self.after(y, seeds, x)
 
     def extend(
@@ -128,30 +130,49 @@ class TransformerDecoder(nn.Module):
         return self.last(x, seeds)
 
     def prepare(self, encoded: Encoded, beams: int, steps: int) -> Cache:
-        """The history has a slot for each beam at each step, and is never reordered.
+        """A few beams share a history that is never reordered, with a slot for each at each step.
 
-        A beam's state is only the mask of the slots that its ancestors wrote.
+        A beam's state is then only the mask of the slots that its ancestors wrote. That costs the
+        square of the beams, so in a wide search each beam's state is a history of its own.
         """
         config, sentences = self.model.decoder.self_attention, len(encoded.memory)
-        heads, slots, dtype = config.heads, steps * beams, encoded.memory.dtype
-        empty = (
-            jnp.zeros((sentences, heads, config.size // heads, slots), dtype),
-            jnp.zeros((sentences, heads, slots, config.value_size // heads), dtype),
-        )
+        heads, dtype = config.heads, encoded.memory.dtype
         memories = [cross.memory(encoded.memory, None) for cross in self.cross_attention]
-        return Cache(
-            memory=(memories, encoded.segments[:, None] > 0),
-            decoding_states=jnp.zeros((sentences, beams, slots), bool),
-            history=[empty for _ in memories],
-        )
+        memory = memories, encoded.segments[:, None] > 0
+
+        def empty_history(rows: tuple[int, ...], slots: int) -> list[KeysAndValues]:
+            keys = jnp.zeros((*rows, heads, config.size // heads, slots), dtype)
+            values = jnp.zeros((*rows, heads, slots, config.value_size // heads), dtype)
+            return [(keys, values) for _ in memories]
+
+        if beams > MOST_BEAMS_SHARING_A_HISTORY:
+            return Cache(memory, decoding_states=empty_history((sentences, beams), steps))
+        ancestors = jnp.zeros((sentences, beams, steps * beams), bool)
+        return Cache(memory, ancestors, empty_history((sentences,), steps * beams))
 
     def step(self, x: jax.Array, time: jax.Array, cache: Cache) -> tuple[jax.Array, Cache]:
-        memories, source_mask = cache.memory
+        rows = x.shape[:2]
+        if cache.history is None:
+            history = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), cache.decoding_states)
+            so_far = jnp.arange(history[0][0].shape[-1])[None, None] <= time
+            x, history = self._step_layers(x, history, so_far, time, cache.memory)
+            states = jax.tree.map(lambda x: x.reshape(*rows, *x.shape[1:]), history)
+            return x, Cache(cache.memory, states)
         beams, slots = cache.decoding_states.shape[1:]
         own_slot = jnp.arange(slots) == time * beams + jnp.arange(beams)[:, None]
-        ancestors, history = cache.decoding_states | own_slot, list(cache.history)
+        ancestors = cache.decoding_states | own_slot
+        x, history = self._step_layers(x, cache.history, ancestors, time * beams, cache.memory)
+        return x, Cache(cache.memory, ancestors, history)
+
+    @nn.nowrap
+    def _step_layers(
+        self, x: jax.Array, history: Any, mask: jax.Array, slot: jax.Array, memory: Any
+    ) -> tuple[jax.Array, list[KeysAndValues]]:
+        (memories, source_mask), history = memory, list(history)
+        by_sentence, by_history = x.shape, (len(history[0][0]), -1, x.shape[-1])
         for layer, block in enumerate(self.self_attention):
-            x, history[layer] = block.extend(x, history[layer], ancestors, time * beams)
+            x, history[layer] = block.extend(x.reshape(by_history), history[layer], mask, slot)
+            x = x.reshape(by_sentence)
             x = self.cross_attention[layer](x, memories[layer], source_mask, None)
             x = self.feed_forward[layer](x, None)
-        return self.last(x, None), Cache(cache.memory, ancestors, history)
+        return self.last(x, None), history

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from nmt_jax.errors import UserError
 
-_END = "</w>"
+END_OF_WORD = "</w>"
 
 
 class BytePairCodes:
@@ -32,7 +32,9 @@ class BytePairCodes:
         return (*pieces, *self._known_parts(last, last=True))
 
     def _merge(self, word: str) -> list[str]:
-        symbols = [*word[:-1], word[-1] + _END] if self._end_is_attached else [*word, _END]
+        symbols = (
+            [*word[:-1], word[-1] + END_OF_WORD] if self._end_is_attached else [*word, END_OF_WORD]
+        )
         while listed := self._ranks.keys() & itertools.pairwise(symbols):
             left, right = min(listed, key=self._ranks.__getitem__)
             merged: list[str] = []
@@ -42,16 +44,18 @@ class BytePairCodes:
                 else:
                     merged.append(symbol)
             symbols = merged
-        symbols[-1] = symbols[-1].removesuffix(_END)
+        symbols[-1] = symbols[-1].removesuffix(END_OF_WORD)
         return list(filter(None, symbols))
 
     def _known_parts(self, piece: str, last: bool) -> Iterator[str]:
         spelling = piece if last else piece + self._separator
-        halves = self._halves.get(piece + _END if last else piece)
-        if last and halves and halves[1] == _END:
+        halves = self._halves.get(piece + END_OF_WORD if last else piece)
+        if last and halves and halves[1] == END_OF_WORD:
             halves = self._halves.get(piece)
         if not self._known or spelling in self._known or not halves:
             yield spelling
         else:
             yield from self._known_parts(halves[0], last=False)
-            yield from self._known_parts(halves[1].removesuffix(_END) if last else halves[1], last)
+            yield from self._known_parts(
+                halves[1].removesuffix(END_OF_WORD) if last else halves[1], last
+            )

@@ -2,12 +2,13 @@
 
 import codecs
 import contextlib
-import gzip
 import io
 import itertools
-import zlib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any, TypeVar
+
+import xopen
 
 from nmt_jax import storage
 from nmt_jax.errors import UserError
@@ -15,6 +16,7 @@ from nmt_jax.storage import PathLike
 
 MAX_LINE_CHARACTERS = 100_000
 _MAX_LINE_BYTES = 4 * MAX_LINE_CHARACTERS + 8
+BYTE_ORDER_MARK = "\ufeff"
 T = TypeVar("T")
 
 
@@ -33,19 +35,22 @@ def check_line_length(line: str, where: str) -> None:
         raise UserError(f"{where}: a line can have at most {MAX_LINE_CHARACTERS:,} characters.")
 
 
-def decode_lines(stream: IO[bytes], name: str, *, keep_long: bool = False) -> Iterator[str]:
+def decode_lines(
+    stream: IO[bytes], name: str, *, keep_long: bool = False, keep_marks: bool = False
+) -> Iterator[str]:
     """Yields the stream's lines without their ends.
 
     A line over the limit is an error or, with `keep_long`, is cut just past the limit, for the
-    caller to drop. Either way it is never held in memory whole.
+    caller to drop. Either way it is never held in memory whole. A byte-order mark is dropped from
+    any line, since joined files have them in the middle too, unless `keep_marks` is set.
     """
     number = 0
     try:
         while raw := stream.readline(_MAX_LINE_BYTES):
             number += 1
             cut = len(raw) == _MAX_LINE_BYTES and not raw.endswith(b"\n")
-            # Joined files have a byte-order mark in the middle too.
-            line = codecs.utf_8_decode(raw, "strict", not cut)[0].removeprefix("\ufeff")
+            line = codecs.utf_8_decode(raw, "strict", not cut)[0]
+            line = line if keep_marks else line.removeprefix(BYTE_ORDER_MARK)
             if number == 1:
                 _check_first_line(line, name)
             line = line.rstrip("\r\n")
@@ -58,10 +63,8 @@ def decode_lines(stream: IO[bytes], name: str, *, keep_long: bool = False) -> It
     except UnicodeDecodeError as error:
         raise UserError(
             f"{name}, line {number}: byte {error.object[error.start]:#x} is not valid UTF-8. "
-            "Convert UTF-16, Latin-1 or GBK to UTF-8, and give a gzipped file a name ending in .gz."
+            "Convert UTF-16, Latin-1 or GBK to UTF-8, and unpack an archive."
         ) from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UserError(f"{name}, line {number + 1}: the gzip data is damaged: {error}") from None
 
 
 def _check_first_line(line: str, name: str) -> None:
@@ -69,16 +72,29 @@ def _check_first_line(line: str, name: str) -> None:
         raise UserError(f"{name}, line 1: lines end in CR alone. Save the file with LF or CRLF.")
     if line.count("\0") > max(2, len(line) / 3):
         raise UserError(f"{name}, line 1: it is full of NUL bytes, like UTF-16. Save it as UTF-8.")
+    if re.match(r"\s*<(src|ref|tst)set\s+\w+=", line):
+        raise UserError(f"{name} is a WMT .sgm file. Give the text of its <seg> tags, one a line.")
 
 
-def read_lines(path: PathLike, *, keep_long: bool = False) -> Iterator[str]:
-    with contextlib.ExitStack() as stack:
-        stream: Any = stack.enter_context(storage.as_path(path).open("rb"))
+@contextlib.contextmanager
+def open_unpacked(path: PathLike) -> Iterator[IO[bytes]]:
+    """Opens a plain, gzip, bzip2, xz or zstd file."""
+    file: Any
+    with storage.as_path(path).open("rb") as file:
         if not storage.is_local(path):  # A bucket's own `readline` takes no limit, and is slow.
-            stream = io.BufferedReader(stream, 1 << 20)
-        if str(path).lower().endswith(".gz"):
-            stream = stack.enter_context(gzip.open(stream))
-        yield from decode_lines(stream, str(path), keep_long=keep_long)
+            file = io.BufferedReader(file, 1 << 20)
+        try:
+            with xopen.xopen(file, "rb", threads=0) as stream:
+                yield stream
+        except Exception as error:  # Each format has its own kinds of error.
+            if isinstance(error, UserError | MemoryError) or getattr(error, "errno", None):
+                raise
+            raise UserError(f"{path} could not be unpacked; it may be damaged: {error}") from None
+
+
+def read_lines(path: PathLike, **options: bool) -> Iterator[str]:
+    with open_unpacked(path) as stream:
+        yield from decode_lines(stream, str(path), **options)
 
 
 def align(names: Sequence[PathLike], files: Sequence[Iterable[str]]) -> Iterator[tuple[str, ...]]:
@@ -96,7 +112,3 @@ def align(names: Sequence[PathLike], files: Sequence[Iterable[str]]) -> Iterator
         if uneven:
             sizes = [f"{name} has {n:,} lines" for name, n in zip(names, counts, strict=True)]
             raise UserError(f"{' but '.join(sizes)}. They must match line by line.")
-
-
-def read_parallel(*paths: PathLike, keep_long: bool = False) -> Iterator[tuple[str, ...]]:
-    return align(paths, [read_lines(path, keep_long=keep_long) for path in paths])

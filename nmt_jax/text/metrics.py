@@ -1,12 +1,18 @@
 """BLEU and chrF, by sacreBLEU."""
 
 import logging
+import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import sacrebleu
 
 from nmt_jax.errors import UserError
 from nmt_jax.text import scripts
+from nmt_jax.text.lines import is_blank
+from nmt_jax.text.subwords import SPACE_MARK
+
+log = logging.getLogger(__name__)
 
 
 def fitting_tokenizer(references: Sequence[str]) -> str:
@@ -17,6 +23,22 @@ def fitting_tokenizer(references: Sequence[str]) -> str:
     return "zh" if scripts.share_of_letters(text, scripts.HAN) > 0.2 else "13a"
 
 
+def _warn_of_unlike_forms(references: Sequence[Sequence[str]]) -> None:
+    """References are scored as they are, so say what would make the score mislead."""
+    lines = [line for reference in references for line in reference]
+    if other_form := sum(not unicodedata.is_normalized("NFC", line) for line in lines):
+        log.warning(
+            "%d reference lines are not in Unicode's NFC form, as translations are, so words that "
+            "look the same will not match. Convert them, as with `uconv -x nfc`, for a true score.",
+            other_form,
+        )
+    if sum("@@ " in line or SPACE_MARK in line for line in lines) > len(lines) / 10:
+        log.warning(
+            "The references are cut into subword pieces (@@ or \u2581), so this score does not "
+            "compare with one on words. Give references with the pieces joined."
+        )
+
+
 class References:
     """One or more reference translations of a text."""
 
@@ -25,10 +47,17 @@ class References:
             raise UserError("The references are empty, so there is nothing to score.")
         if tokenizer == "auto":
             tokenizer = fitting_tokenizer(references[0])
-        self._references = references
+        _warn_of_unlike_forms(references)
+        # A blank reference beside others is a missing one. Its length would excuse short output.
+        rows = [
+            [None if is_blank(x) and not all(map(is_blank, row)) else x for x in row]
+            for row in zip(*references, strict=True)
+        ]
+        self._references: Any = list(zip(*rows, strict=True))
+        self.tokenizer = tokenizer
         logging.getLogger("sacrebleu").setLevel(logging.ERROR)
         try:
-            self._bleu = sacrebleu.BLEU(tokenize=tokenizer, force=True, references=references)
+            self._bleu = sacrebleu.BLEU(tokenize=tokenizer, force=True, references=self._references)
         except RuntimeError as error:  # The MeCab tokenizers say what to install.
             raise UserError(" ".join(str(error).split())) from None
 

@@ -1,6 +1,7 @@
 """A model's two tokenizers: making them from a config, storing them and loading them."""
 
 import dataclasses
+import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,13 +10,15 @@ from etils import epath
 from nmt_jax import storage
 from nmt_jax.config.run import DataConfig, TokenizerConfig
 from nmt_jax.errors import UserError
+from nmt_jax.text.characters import tidy_source
 from nmt_jax.text.renumbered import RenumberedPieces
 from nmt_jax.text.subwords import SentencePieces, read_sentencepieces, train_sentencepieces
 from nmt_jax.text.tokenizer import Tokenizer
-from nmt_jax.text.words import Words, read_words
+from nmt_jax.text.word_files import read_words
+from nmt_jax.text.words import Words
 
 _KINDS: dict[str, Any] = {kind.kind: kind for kind in (SentencePieces, RenumberedPieces, Words)}
-_INDEX = "tokenizers.json"
+INDEX = "tokenizers.json"
 
 
 class Tokenizers(NamedTuple):
@@ -31,15 +34,24 @@ class Tokenizers(NamedTuple):
             for name in files:
                 storage.write_bytes(directory / f"{side}.{name}", fields.pop(name))
             index[side] = {"kind": tokenizer.kind, "files": files, "options": fields}
-        storage.write_json(directory / _INDEX, index)
+        storage.write_json(directory / INDEX, index)
 
     @classmethod
     def load(cls, directory: epath.Path) -> "Tokenizers":
         tokenizers = {}
-        for side, entry in storage.read_json(directory / _INDEX).items():
+        for side, entry in storage.read_json(directory / INDEX).items():
             files = {name: (directory / f"{side}.{name}").read_bytes() for name in entry["files"]}
             tokenizers[side] = _KINDS[entry["kind"]](**files, **entry["options"])
         return cls(**tokenizers)
+
+    def digests(self) -> dict[str, str]:
+        """Of each side's files."""
+        return {
+            side: hashlib.sha256(
+                b"".join(x for x in tokenizer.fields().values() if isinstance(x, bytes))
+            ).hexdigest()[:24]
+            for side, tokenizer in self._asdict().items()
+        }
 
     def check_same_vocabularies(self, other: "Tokenizers", names: str) -> None:
         for side, ours, theirs in zip(self._fields, self, other, strict=True):
@@ -65,7 +77,8 @@ def make_tokenizers(config: DataConfig, sample: Sequence[tuple[str, ...]]) -> To
     sides = (config.source, config.target)
     tokenizers: list[Any] = [read_tokenizer(side) for side in sides]
     if missing := [index for index, tokenizer in enumerate(tokenizers) if tokenizer is None]:
-        lines = [pair[index] for pair in sample for index in missing]
+        tidy: Any = (tidy_source if config.tidy_sources else str), str
+        lines = [tidy[index](pair[index]) for pair in sample for index in missing]
         trained = train_sentencepieces(lines, config.vocab_size)
         for index in missing:
             reverse = sides[index].right_to_left

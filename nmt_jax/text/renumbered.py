@@ -7,11 +7,28 @@ import re
 from collections.abc import Sequence
 
 from nmt_jax.errors import UserError, suggest
-from nmt_jax.runtime import usable_cores
 from nmt_jax.text.subwords import SPACE_MARK, SentencePieces
-from nmt_jax.text.tokenizer import SpecialIds
+from nmt_jax.text.tokenizer import SpecialIds, Tokenizer
+from nmt_jax.threads import usable_cores
 
 _TAG = re.compile(r">>.*?<<")
+# OPUS-MT's training text had these in ASCII, so its models have not learned them.
+_OPUS_MT_PUNCTUATION = str.maketrans(
+    dict.fromkeys("“”《》「」", '"')
+    | dict(zip("，、∶：；？！（）【】〈〉’～％━", ",,::;?!()[]<>'~%-", strict=True))
+    | {"。": ". ", "．": ". ", "…": "..."}
+)
+
+
+def is_opus_mt(tokenizer: Tokenizer) -> bool:
+    """Its decoder starts from a padding token, which models trained here do not have."""
+    special = tokenizer.special
+    return tokenizer.pieces[special.bos] == "<pad>" and special.bos != special.eos
+
+
+def _split_tag(line: str) -> tuple[str, str]:
+    tag = _TAG.match(line.lstrip())
+    return (tag[0], line.lstrip()[tag.end() :]) if tag else ("", line)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,14 +56,21 @@ class RenumberedPieces(SentencePieces):
         return list(filter(_TAG.fullmatch, self.pieces))
 
     def split_header(self, line: str) -> tuple[str, str]:
-        tag = _TAG.match(line.lstrip())
-        return (tag[0], line.lstrip()[tag.end() :]) if tag else ("", line)
+        tag, text = _split_tag(line)
+        if tag in self._ids:
+            return tag, text
+        if self._tags and re.fullmatch(r">>\w+<<", tag):
+            raise UserError(f"This model has no language tag {tag}.{suggest(tag, self._tags)}")
+        return super().split_header(line)
+
+    def tidy(self, source: str) -> str:
+        source = super().tidy(source)
+        return source.translate(_OPUS_MT_PUNCTUATION).rstrip() if is_opus_mt(self) else source
 
     def _cut(self, lines: Sequence[str]) -> list[list[int]]:
-        parts = [self.split_header(line) for line in lines]
-        for tag in {tag for tag, _ in parts} - {""}:
-            if self._tags and tag not in self._ids and re.fullmatch(r">>\w+<<", tag):
-                raise UserError(f"This model has no language tag {tag}.{suggest(tag, self._tags)}")
+        parts = list(map(_split_tag, lines))
+        for tag in {tag for tag, _ in parts}:
+            self.split_header(tag)  # Refuses one that the model lacks.
         cut = self.processor.encode([x for _, x in parts], out_type=str, num_threads=usable_cores())
         lookup = self._ids.get
         return [
@@ -55,7 +79,7 @@ class RenumberedPieces(SentencePieces):
         ]
 
     def _join(self, ids: list[int]) -> str:
-        pieces = [self.pieces[id] for id in ids if id != self.unk]
+        pieces = [self.pieces[id] for id in self._without_stray_bytes(ids) if id != self.unk]
         # A piece from the other side's model passes through with its space mark.
         return self.processor.decode(pieces).replace(SPACE_MARK, " ").strip()
 

@@ -13,9 +13,17 @@ def share_of_letters(text: str, script: str) -> float:
     return len(re.findall(f"[{script}]", text)) / max(1, sum(map(str.isalpha, text)))
 
 
-def join_sentences(sentences: list[str]) -> str:
-    """Puts a space between sentences, except where Chinese or Japanese has none."""
-    text = ""
-    for sentence in filter(None, sentences):
-        text += sentence if not text or _UNSPACED.search(text[-2:]) else " " + sentence
-    return text
+def is_unspaced(character: str) -> bool:
+    return bool(_UNSPACED.match(character))
+
+
+def fitting_gap(before: str, gap: str, after: str) -> str:
+    """The white space between two translated sentences, given that between their sources.
+
+    Chinese and Japanese have no space between sentences, and other scripts need one.
+    """
+    if gap.strip(" "):
+        return gap
+    end = before[-2:]
+    follows_number = end[:1].isdigit() and not gap and is_unspaced(after[:1])  # As in a list.
+    return "" if (_UNSPACED.search(end) and " " not in end) or follows_number else gap or " "

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import io
+import itertools
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -11,8 +12,9 @@ from collections.abc import Sequence
 import sentencepiece
 
 from nmt_jax.errors import UserError
-from nmt_jax.runtime import usable_cores
+from nmt_jax.text.characters import LINE_BREAK
 from nmt_jax.text.tokenizer import SpecialIds, Tokenizer
+from nmt_jax.threads import usable_cores
 
 LONGEST_TRAINING_TEXT = 1000  # Characters of a line that the trainer is shown.
 SPACE_MARK = "\u2581"
@@ -20,7 +22,7 @@ SPACE_MARK = "\u2581"
 _ESCAPE = "\ufdd0"
 _ESCAPES = {SPACE_MARK: _ESCAPE + "\ufdd1", _ESCAPE: _ESCAPE + _ESCAPE}
 _UNESCAPES = {escaped: character for character, escaped in _ESCAPES.items()}
-_LINE_BREAK = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
+_REPLACEMENT = "\ufffd"
 _RESERVED_PIECES = 256 + 3  # Bytes, and the special tokens.
 
 
@@ -58,16 +60,40 @@ class SentencePieces(Tokenizer):
 
     def _join(self, ids: list[int]) -> str:
         text = self.processor.decode(ids)
+        if _REPLACEMENT in text:
+            text = self.processor.decode(self._without_stray_bytes(ids))
         if self.lossless and _ESCAPE in text:
             return re.sub("|".join(_UNESCAPES), lambda match: _UNESCAPES[match[0]], text)
         return text
+
+    @functools.cached_property
+    def _byte_values(self) -> dict[int, int]:
+        ids = {piece: id for id, piece in enumerate(self.pieces) if piece.startswith("<0x")}
+        return {ids[name]: byte for byte in range(256) if (name := f"<0x{byte:02X}>") in ids}
+
+    def _without_stray_bytes(self, ids: Sequence[int]) -> list[int]:
+        values, kept = self._byte_values, list[int]()
+        for are_bytes, group in itertools.groupby(ids, values.__contains__):
+            run = list(group)
+            if are_bytes:
+                id_of = {values[id]: id for id in run}
+                valid = bytes(values[id] for id in run).decode(errors="ignore").encode()
+                run = [id_of[byte] for byte in valid]
+            kept += run
+        return kept
+
+    def spells_whole_characters(self, ids: Sequence[int]) -> bool:
+        if self._byte_values.keys().isdisjoint(ids):
+            return True
+        in_order = ids[::-1] if self.right_to_left else ids
+        return len(self._without_stray_bytes(in_order)) == len(ids)
 
     def _spellings(self) -> list[str]:
         ascii_bytes = {f"<0x{code:02X}>": chr(code) for code in range(128)}
         return [ascii_bytes.get(piece) or piece.replace(SPACE_MARK, " ") for piece in self.pieces]
 
     def banned_ids(self) -> list[int]:
-        breaks = [id for id, text in enumerate(self._spellings()) if _LINE_BREAK.search(text)]
+        breaks = [id for id, text in enumerate(self._spellings()) if LINE_BREAK.search(text)]
         return sorted(self._control_ids() - {-1, self.special.eos}) + breaks
 
     def _control_ids(self) -> set[int]:

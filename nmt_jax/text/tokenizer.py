@@ -3,10 +3,15 @@
 import abc
 import dataclasses
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from nmt_jax.storage import digest
+from nmt_jax.text.characters import tidy_source
+
+# Such as `>>deu<<` and `<2de>`, which people put before the sources of multilingual corpora.
+_LANGUAGE_TAGS = re.compile(r"(?:(?:>>[a-z]{2,3}(?:[_-]\w+)*<<|<2[a-z]{2,3}(?:[_-]\w+)*>)\s*)+")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +46,20 @@ class Tokenizer(abc.ABC):
 
     def split_header(self, line: str) -> tuple[str, str]:
         """Parts a line into what instructs the model, such as a language tag, and its text."""
-        return "", line
+        tags = _LANGUAGE_TAGS.match(line)
+        return (tags[0], line[tags.end() :]) if tags else ("", line)
+
+    def tidy(self, source: str) -> str:
+        """The source as the model's training text would have had it."""
+        return tidy_source(source)
+
+    def join_pieces(self, text: str) -> str:
+        """Undoes the cutting of text that came already cut, as `decode` does."""
+        return text
+
+    def spells_whole_characters(self, ids: Sequence[int]) -> bool:
+        """If not, `decode` leaves out the stray bytes."""
+        return True
 
     @property
     def size(self) -> int:

@@ -2,21 +2,10 @@
 
 import dataclasses
 import functools
-import re
 from collections.abc import Sequence
 
-from nmt_jax.config.run import TokenizerConfig
-from nmt_jax.errors import UserError
-from nmt_jax.storage import PathLike
 from nmt_jax.text.bpe import BytePairCodes
-from nmt_jax.text.lines import is_blank, read_lines
 from nmt_jax.text.tokenizer import SpecialIds, Tokenizer
-
-_FIELD = re.compile(r"[^ \t]+")
-
-
-def _pack(lines: Sequence[str]) -> bytes:
-    return "".join(line + "\n" for line in lines).encode()
 
 
 def _unpack(content: bytes) -> list[str]:
@@ -56,51 +45,13 @@ class Words(Tokenizer):
         return [[lookup(token, unk) for token in tokens_of(line, self.codes)] for line in lines]
 
     def _join(self, ids: list[int]) -> str:
-        text = " ".join(self.pieces[id] for id in ids)
-        return (text + " ").replace(self.bpe_separator + " ", "").strip() if self.codes else text
+        return self.join_pieces(" ".join(self.pieces[id] for id in ids))
+
+    def join_pieces(self, text: str) -> str:
+        separator = self.bpe_separator
+        return (text + " ").replace(separator + " ", "").strip() if separator else text
 
 
 def tokens_of(line: str, codes: BytePairCodes | None) -> list[str]:
     words = line.split()
     return [piece for word in words for piece in codes.segment(word)] if codes else words
-
-
-def read_word_counts(path: PathLike) -> dict[str, int | None]:
-    """A word list in file order. Its first line decides whether it has counts."""
-    lines = list(read_lines(path))
-    while lines and is_blank(lines[-1]):
-        lines.pop()
-    if not lines:
-        raise UserError(f"{path} has no words.")
-    counted = len(_FIELD.findall(lines[0])) == 2
-    counts: dict[str, int | None] = {}
-    for number, line in enumerate(lines, 1):
-        fields = _FIELD.findall(line)
-        if len(fields) != 1 + counted or (counted and not fields[1].isdecimal()):
-            form = "a token and its count" if counted else "one token"
-            raise UserError(f"{path}, line {number}: expected {form}, not {line!r}.")
-        if fields[0] in counts:
-            raise UserError(f"{path}, line {number}: {fields[0]!r} is in the list twice.")
-        counts[fields[0]] = int(fields[1]) if counted else None
-    return counts
-
-
-def read_codes(path: PathLike) -> list[str]:
-    lines = list(read_lines(path))
-    try:
-        BytePairCodes(lines, "", ())
-    except UserError as error:
-        raise UserError(f"{path}, {error}") from None
-    return lines
-
-
-def read_words(config: TokenizerConfig) -> Words:
-    vocabulary = _pack(list(read_word_counts(config.vocabulary)))
-    if not config.bpe_codes:
-        return Words(vocabulary, right_to_left=config.right_to_left)
-    counts = read_word_counts(config.bpe_vocabulary) if config.bpe_vocabulary else {}
-    if config.bpe_threshold and None in counts.values():
-        raise UserError(f"A BPE threshold needs counts, and {config.bpe_vocabulary} has none.")
-    known = [piece for piece, count in counts.items() if (count or 0) >= config.bpe_threshold]
-    codes, separator = _pack(read_codes(config.bpe_codes)), config.bpe_separator
-    return Words(vocabulary, codes, _pack(known), separator, right_to_left=config.right_to_left)

@@ -1,14 +1,20 @@
 """When a run records, validates, saves and ends."""
 
+import bisect
+import logging
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from nmt_jax.config import Config
 from nmt_jax.data.token_cache import TokenCache
-from nmt_jax.training.progress import Progress
+from nmt_jax.store.progress import Progress
+
+log = logging.getLogger(__name__)
 
 # By default a run validates about this often, but spends only a small share of its time on it.
 _VALIDATIONS, _LONGEST_INTERVAL, _TRAINED_PAIRS_PER_VALIDATED_PAIR = 20, 5000, 100
+_FEWEST_VALIDATIONS = 5  # Whatever they cost, since fewer make no learning curve.
 # A small corpus could afford only its last validation, which would miss a peak before overfitting.
 _EPOCHS_WORTH_A_VALIDATION = 10
 
@@ -21,25 +27,40 @@ class Due(NamedTuple):
 
 class Timetable:
     def __init__(self, config: Config, steps_per_epoch: int, cache: TokenCache) -> None:
-        train = config.train
+        train, schedule = config.train, config.schedule
         limits = train.max_steps, math.ceil(train.max_epochs * steps_per_epoch)
-        self.total_steps = min(filter(None, limits))
-        epochs = _TRAINED_PAIRS_PER_VALIDATED_PAIR * len(cache.validation) / sum(cache.corpus_sizes)
-        affordable = min(epochs, _EPOCHS_WORTH_A_VALIDATION) * steps_per_epoch
-        wanted = min(self.total_steps / _VALIDATIONS, _LONGEST_INTERVAL)
-        validate_every = train.validate_every or math.ceil(max(affordable, wanted))
-        self._intervals = train.log_every, validate_every, train.checkpoint_every
+        self.total_steps = total = min(filter(None, limits))
+
+        def every(interval: int) -> Sequence[int]:
+            return range(interval, total, interval)
+
+        validations = every(train.validate_every or total)
+        if not train.validate_every:
+            count = _validation_count(total, steps_per_epoch, cache)
+            validations = [-(-total * n // count) for n in range(1, count)]
+        self._steps = every(train.log_every), validations, every(train.checkpoint_every)
         # A schedule that falls to zero gains most at its end, so it always gets there.
-        self._patience = 0 if config.schedule.kind == "linear" else train.patience
+        self._patience = 0 if schedule.kind == "linear" else train.patience
+        if schedule.kind != "linear" and schedule.warmup_steps > total:
+            message = "The run's %d steps end inside its warm-up. Lower schedule.warmup_steps."
+            log.warning(message, total)
 
     def next_pause(self, step: int) -> int:
-        return min(self.total_steps, *((step // every + 1) * every for every in self._intervals))
+        places = ((steps, bisect.bisect(steps, step)) for steps in self._steps)
+        return min((steps[i] for steps, i in places if i < len(steps)), default=self.total_steps)
 
     def due_at(self, step: int) -> Due:
-        return Due(*(step == self.total_steps or step % every == 0 for every in self._intervals))
+        return Due(*(step == self.total_steps or step in steps for steps in self._steps))
 
     def is_out_of_patience(self, progress: Progress) -> bool:
         return 0 < self._patience <= progress.validations_without_gain()
 
     def is_over(self, progress: Progress) -> bool:
         return progress.step >= self.total_steps or self.is_out_of_patience(progress)
+
+
+def _validation_count(total_steps: int, steps_per_epoch: int, cache: TokenCache) -> int:
+    epochs = _TRAINED_PAIRS_PER_VALIDATED_PAIR * len(cache.validation) / sum(cache.corpus_sizes)
+    affordable = min(epochs, _EPOCHS_WORTH_A_VALIDATION) * steps_per_epoch
+    wanted = min(total_steps / _VALIDATIONS, _LONGEST_INTERVAL)
+    return max(_FEWEST_VALIDATIONS, round(total_steps / max(affordable, wanted)))

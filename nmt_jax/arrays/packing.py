@@ -1,12 +1,14 @@
 """Putting sentence pairs into rows of a fixed shape."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from nmt_jax.data.sentences import Sentences, ranges
-from nmt_jax.models.tokens import Tokens
+from nmt_jax.arrays.sentences import Sentences, ranges
+from nmt_jax.arrays.tokens import Tokens
 
+PACKED_WIDTH = 64  # Attention's cost grows with the row, and narrower rows pack badly.
 _POOL = 512  # Pairs that are packed together. More fill the rows better and take longer.
 _POOLS_AT_ONCE = 512
 
@@ -24,6 +26,11 @@ class Rows(NamedTuple):
     @classmethod
     def one_each(cls, pairs: np.ndarray) -> "Rows":
         return cls(pairs, np.arange(len(pairs) + 1))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Rows"]) -> "Rows":
+        sizes = np.concatenate([np.diff(rows.starts) for rows in parts])
+        return cls.of_sizes(np.concatenate([rows.pairs for rows in parts]), sizes)
 
     @property
     def total(self) -> int:

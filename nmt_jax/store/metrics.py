@@ -6,8 +6,6 @@ from typing import Any
 
 from etils import epath
 
-METRICS = "metrics.jsonl"
-
 
 def as_line(record: dict[str, Any]) -> bytes:
     return (json.dumps(record) + "\n").encode()

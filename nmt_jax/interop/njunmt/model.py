@@ -2,7 +2,7 @@
 
 from nmt_jax.config import Settings, flatten
 from nmt_jax.errors import UserError
-from nmt_jax.interop.njunmt_yaml import Section, merge
+from nmt_jax.interop.njunmt.yaml_files import Section, merge
 
 ENCODERS = {
     "UnidirectionalRNNEncoder": "unidirectional",

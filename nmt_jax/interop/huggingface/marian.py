@@ -15,9 +15,10 @@ from nmt_jax import storage
 from nmt_jax.config import DecodeConfig, ModelConfig, build, flatten
 from nmt_jax.errors import UserError, import_optional
 from nmt_jax.interop.limits import check_standard_transformer, require
-from nmt_jax.model_directory import StoredModel
+from nmt_jax.models.seq2seq import NEVER
+from nmt_jax.store.model_directory import StoredModel
 from nmt_jax.text.pair import Tokenizers
-from nmt_jax.text.renumbered import RenumberedPieces
+from nmt_jax.text.renumbered import RenumberedPieces, is_opus_mt
 from nmt_jax.text.subwords import SentencePieces, read_sentencepieces
 
 _SAFETENSORS, _PICKLE = "model.safetensors", "pytorch_model.bin"
@@ -39,6 +40,7 @@ _OPTIONS: tuple[tuple[str, str, Any], ...] = (
     *((f"{side}.activation", "activation_function", "gelu") for side in ("encoder", "decoder")),
     *((f"{side}.activation_dropout", "activation_dropout", 0.0) for side in ("encoder", "decoder")),
 )
+_SHARED = "model.shared.weight"
 _TABLES = {
     "source_table": "model.encoder.embed_tokens.weight",
     "target_table": "model.decoder.embed_tokens.weight",
@@ -93,7 +95,7 @@ def import_marian(directory: epath.Path) -> StoredModel:
         raise UserError(f"{directory} has an odd d_model, whose sinusoids nmt-jax lacks.")
     options["activation_function"] = _ACTIVATIONS[activation]
     tensors = _read_tensors(directory)
-    weights = _distinct_tables(tensors)
+    weights = _distinct_tables(tensors, options)
     config = build(
         ModelConfig,
         {ours: options.get(theirs, default) for ours, theirs, default in _OPTIONS}
@@ -111,8 +113,12 @@ def import_marian(directory: epath.Path) -> StoredModel:
     search = {"beam_size": generation.get("num_beams") or 4, "length_penalty": -1}
     decode = build(DecodeConfig, search | {"max_length_ratio": 3})
     sizes = len(weights.get("source_table", weights["target_table"])), vocab_size
-    model = StoredModel(config, decode, _read_tokenizers(directory, generation, sizes), {})
-    return model.with_weights(weights, str(directory))
+    tokenizers = _read_tokenizers(directory, generation, sizes)
+    if is_opus_mt(target := tokenizers.target):
+        # Marian has no padding token. The converter adds one, with a logit that was never trained.
+        is_padding = np.arange(vocab_size) == target.special.bos
+        weights["output_bias"] = np.where(is_padding, NEVER, weights["output_bias"])
+    return StoredModel(config, decode, tokenizers, {}).with_weights(weights, str(directory))
 
 
 def _optional_json(path: epath.Path) -> dict[str, Any]:
@@ -137,20 +143,28 @@ def _read_tensors(directory: epath.Path) -> dict[str, np.ndarray]:
     return {name: tensor.detach().float().numpy() for name, tensor in state.items()}
 
 
-def _distinct_tables(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """A file holds tied tables once, under any of their names, or once under each."""
-    names = [_TABLES["target_table"], "model.shared.weight", _TABLES["output_table"]]
-    stored = [name for name in (*names, _TABLES["source_table"]) if name in tensors]
-    if not stored:
-        raise UserError("The model's weights have no embeddings.")
-    target = tensors[stored[0]]
-    source = tensors.get(_TABLES["source_table"], tensors.get("model.shared.weight", target))
-    tables = {"target_table": target}
-    if not np.array_equal(source, target):
-        tables["source_table"] = source
-    if not np.array_equal(output := tensors.get(_TABLES["output_table"], target), target):
-        tables["output_table"] = output
-    return tables
+def _distinct_tables(
+    tensors: dict[str, np.ndarray], options: dict[str, Any]
+) -> dict[str, np.ndarray]:
+    """The config says what is tied. A file may hold a stale copy of a tied table under its name."""
+
+    def first_stored(*names: str) -> np.ndarray:
+        for name in names:
+            if name in tensors:
+                return tensors[name]
+        raise UserError(f"The model's weights lack {names[0]}.")
+
+    source, target, output = _TABLES.values()
+    is_tied = options.get("tie_word_embeddings", True)
+    if is_tied and options.get("share_encoder_decoder_embeddings", True):
+        return {"target_table": first_stored(_SHARED, target, source, output)}
+    tables = {"target_table": first_stored(target, output if is_tied else _SHARED)}
+    others = {"source_table": first_stored(source, _SHARED)}
+    if not is_tied:
+        others["output_table"] = first_stored(output)
+    return tables | {
+        k: x for k, x in others.items() if not np.array_equal(x, tables["target_table"])
+    }
 
 
 def _read_tokenizers(
@@ -187,7 +201,7 @@ def export_marian(model: StoredModel, directory: epath.Path) -> None:
     weights = model.weights
     tensors = {theirs: weights[ours] for ours, theirs in _TABLES.items() if ours in weights}
     if config.tie_embeddings and config.tie_softmax:
-        tensors = {"model.shared.weight": weights["target_table"]}
+        tensors = {_SHARED: weights["target_table"]}
     else:
         tensors.setdefault(_TABLES["source_table"], weights["target_table"])
     tensors["final_logits_bias"] = weights["output_bias"][None]

@@ -8,14 +8,14 @@ from etils import epath
 
 from nmt_jax.config import Config, build
 from nmt_jax.errors import UserError, import_optional
-from nmt_jax.interop.njunmt_config import search_settings, tokenizer_settings
-from nmt_jax.interop.njunmt_model import model_settings
-from nmt_jax.interop.njunmt_weights import Arrays, convert_weights
-from nmt_jax.interop.njunmt_yaml import read_yaml
-from nmt_jax.model_directory import StoredModel, read_arrays
+from nmt_jax.interop.njunmt.model import model_settings
+from nmt_jax.interop.njunmt.settings import search_settings, tokenizer_settings
+from nmt_jax.interop.njunmt.weights import Arrays, convert_weights
+from nmt_jax.interop.njunmt.yaml_files import read_yaml
 from nmt_jax.storage import as_path
+from nmt_jax.store.model_directory import StoredModel, read_arrays
 from nmt_jax.text.pair import Tokenizers
-from nmt_jax.text.words import read_words
+from nmt_jax.text.word_files import read_words
 
 CONFIG_FILE = "model_configs.yml"
 _FIRST_SCOPE = "/input_symbol_modality/"
@@ -47,7 +47,7 @@ def import_njunmt(directory: epath.Path, moved: Mapping[str, str]) -> StoredMode
 
 def _model_variables(directory: epath.Path) -> Arrays:
     arrays = directory / "weights.npz"
-    variables = read_arrays(arrays) if arrays.exists() else _read_checkpoint(directory)
+    variables = read_arrays(arrays)[0] if arrays.exists() else _read_checkpoint(directory)
     # The saved problem_name is not to be trusted: the original's flags overwrite it.
     prefix = min(
         (n.split(_FIRST_SCOPE)[0] + "/" for n in variables if _FIRST_SCOPE in n), default=""

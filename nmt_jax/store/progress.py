@@ -1,12 +1,13 @@
 """How far a run has come: all that a checkpoint holds besides arrays."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 
 class Validation(NamedTuple):
     step: int
-    bleu: float
+    bleu: float | None  # None once it no longer compares with the others, or its weights are gone.
     loss: float
 
 
@@ -17,6 +18,7 @@ class Progress:
     tokens: int = 0
     skipped_in_a_row: int = 0
     validations: list[Validation] = dataclasses.field(default_factory=list)
+    measure: str = ""  # A digest of how their BLEU was measured.
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Progress":
@@ -29,12 +31,21 @@ class Progress:
 
     def ranking(self) -> list[Validation]:
         """Best first: by BLEU, then by loss."""
-        return sorted(self.validations, key=lambda v: (-v.bleu, v.loss))
+        return sorted(self.validations, key=lambda v: (v.bleu is None, -(v.bleu or 0), v.loss))
+
+    @property
+    def best(self) -> Validation:
+        return self.ranking()[0]
+
+    def rank_only(self, validations: Collection[Validation]) -> None:
+        """These replace those of the same steps, and the rest lose their BLEU."""
+        ranked = {validation.step: validation for validation in validations}
+        self.validations = [ranked.get(v.step, v._replace(bleu=None)) for v in self.validations]
 
     def validations_without_gain(self) -> int:
         """How many have passed since either BLEU or the loss was at its best."""
         if not self.validations:
             return 0
         lowest_loss = min(self.validations, key=lambda v: v.loss)
-        last_gain = max(self.ranking()[0].step, lowest_loss.step)
+        last_gain = max(self.best.step, lowest_loss.step)
         return sum(v.step > last_gain for v in self.validations)

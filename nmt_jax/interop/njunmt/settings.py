@@ -9,8 +9,8 @@ from etils import epath
 from nmt_jax.config import Settings, flatten
 from nmt_jax.config.decode import MAX_TOKENS
 from nmt_jax.errors import UserError
-from nmt_jax.interop.njunmt_model import model_settings
-from nmt_jax.interop.njunmt_yaml import Section, read_yaml
+from nmt_jax.interop.njunmt.model import model_settings
+from nmt_jax.interop.njunmt.yaml_files import Section, read_yaml
 from nmt_jax.storage import as_path
 
 _OPTIMIZERS = {

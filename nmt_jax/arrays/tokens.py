@@ -1,12 +1,10 @@
-"""The arrays that pass between a model's parts."""
+"""Rows of token ids, as a model reads them."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import struct
-
-CellState = tuple[jax.Array, ...]  # (h,) for a GRU, (c, h) for an LSTM.
 
 
 class Tokens(struct.PyTreeNode):
@@ -23,20 +21,6 @@ class Tokens(struct.PyTreeNode):
     def shifted(self, bos: int) -> jax.Array:
         """The token before each one: what a decoder reads."""
         return jnp.where(self.positions == 0, bos, jnp.roll(self.ids, 1, axis=-1))
-
-
-class Encoded(struct.PyTreeNode):
-    memory: jax.Array  # [rows, source, size]
-    segments: jax.Array  # [rows, source]
-    final_states: tuple[CellState, ...] = ()  # The top layer's, forward before backward.
-
-
-class Cache(struct.PyTreeNode):
-    """What a decoder carries from step to step."""
-
-    memory: Any  # [sentences, ...]: made once from the source, and shared by all beams
-    decoding_states: Any  # [sentences, beams, ...]: reordered to follow the beams
-    history: Any = None  # [sentences, ...]: only appended to; beams find theirs through a mask
 
 
 def same_sentence(query_segments: jax.Array, key_segments: jax.Array) -> jax.Array:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from nmt_jax import storage
-from nmt_jax.config import flatten
 from nmt_jax.errors import UserError
-from nmt_jax.model_directory import StoredModel, find_model, load_model
-from nmt_jax.training.checkpoints import Checkpoints
+from nmt_jax.store.checkpoints import Checkpoints
+from nmt_jax.store.loading import find_description, load_model
+from nmt_jax.store.model_directory import StoredModel
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ def average_models(paths: Sequence[str], steps: Sequence[int] = (), last: int = 
     """Of model directories, and of work directories' `steps`, `last` few or all checkpoints."""
     members: list[tuple[str, int | None]] = []
     for path in paths:
-        find_model(path)
+        find_description(path)
         chosen = steps or Checkpoints(storage.as_path(path)).steps()[-last:]
         members += [(path, step) for step in chosen] or [(path, None)]
     if len(members) < 2:
@@ -38,7 +38,7 @@ def _check_alike(first: StoredModel, other: StoredModel, names: str) -> None:
     first.tokenizers.check_same_vocabularies(other.tokenizers, names)
     if first.tokenizers.source.right_to_left != other.tokenizers.source.right_to_left:
         raise UserError(f"{names} read in different directions.")
-    theirs = flatten(other.config)
-    for name, value in flatten(first.config).items():
-        if value != theirs[name] and not name.endswith(("dropout", "initializer")):
-            raise UserError(f"{names} differ in model.{name}: {value} and {theirs[name]}.")
+    theirs = other.architecture
+    for name, value in first.architecture.items():
+        if value != theirs[name]:
+            raise UserError(f"{names} differ in {name}: {value} and {theirs[name]}.")

@@ -1,0 +1,69 @@
+"""Running sentences through a model in batches of a few shapes, for search and scoring alike."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from nmt_jax import hardware, runtime
+from nmt_jax.arrays.packing import PACKED_WIDTH, Rows, pack
+from nmt_jax.arrays.sentences import Sentences
+from nmt_jax.arrays.tokens import Tokens
+from nmt_jax.threads import map_ahead
+
+T = TypeVar("T")
+NARROWEST = 16
+
+
+class Batch(NamedTuple):
+    rows: Rows
+    size: int  # Rows, with those of padding.
+    width: int
+
+    def tokens(self, sentences: Sentences) -> Tokens:
+        return self.rows.tokens(sentences, self.size, self.width)
+
+
+def power_of_two(at_least: float) -> int:
+    return 1 << max(0, int(np.ceil(np.log2(max(at_least, 1)))))
+
+
+def make_batches(
+    lengths: np.ndarray, size_for: Callable[[int], int], packed: bool = False
+) -> list[Batch]:
+    """For lengths [sides, sentences], longest first. `size_for` gives the rows for a width."""
+    longer_side = lengths.max(0, initial=0)
+    order = np.argsort(-longer_side, kind="stable")
+    narrowest = PACKED_WIDTH if packed else NARROWEST
+    widths = 1 << np.ceil(np.log2(np.maximum(longer_side[order], narrowest))).astype(int)
+    rows = Rows.one_each(order)
+    if packed and len(order):
+        kinds = np.unique(widths)[::-1].tolist()
+        parts = [pack(order[widths == width], lengths, (width, width)) for width in kinds]
+        rows, widths = Rows.concatenate(parts), np.repeat(kinds, [part.total for part in parts])
+    batches, start = [], 0
+    while start < rows.total:
+        width = int(widths[start])
+        size = size_for(width)
+        batches.append(
+            Batch(rows.take(np.arange(start, min(start + size, rows.total))), size, width)
+        )
+        start += size
+    return batches
+
+
+def rehearsal(batches: list[Batch]) -> list[Batch]:
+    """Padding alone in each of their shapes, which compiles everything and computes little."""
+    nothing = Rows.one_each(np.zeros(0, int))
+    return [Batch(nothing, *shape) for shape in {(batch.size, batch.width) for batch in batches}]
+
+
+def run_batches(
+    run: Callable[[Batch], T], batches: list[Batch], memory_advice: str
+) -> Iterator[tuple[Batch, T]]:
+    with runtime.on_out_of_memory(memory_advice):
+        if len(batches) == 1:
+            yield batches[0], run(batches[0])
+        else:
+            results = map_ahead(run, batches, hardware.current().batches_at_once)
+            yield from zip(batches, results, strict=True)

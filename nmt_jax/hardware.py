@@ -1,0 +1,75 @@
+"""What suits each kind of device."""
+
+import contextlib
+import dataclasses
+import importlib.util
+import os
+from typing import Any
+
+from nmt_jax.threads import usable_cores
+
+
+@dataclasses.dataclass(frozen=True)
+class Hardware:
+    dtype: str  # What `auto` computes in.
+    search_batches: tuple[int, ...]  # The sentence counts that are compiled; the last is default.
+    search_room: int  # Most source tokens times beams in a batch, which bounds memory.
+    score_tokens: int  # In a batch that is scored.
+    batches_at_once: int  # One batch's small operations leave most of a device idle.
+    loss_block_logits: int  # Few enough for a CPU's cache, or enough to keep an accelerator busy.
+    is_host_memory: bool  # Asking for too much of it gets a process killed without a word.
+    hosts_compile_together: bool  # Each then tunes a share of the kernels, and waits for the rest.
+
+
+CPU = Hardware(
+    dtype="float32",
+    search_batches=(1, 4, 16, 32, 64),
+    search_room=20_480,
+    score_tokens=1024,
+    batches_at_once=min(4, usable_cores()),
+    loss_block_logits=1 << 21,
+    is_host_memory=True,
+    hosts_compile_together=False,
+)
+ACCELERATOR = Hardware(
+    dtype="bfloat16",
+    search_batches=(1, 8, 64, 512),
+    search_room=163_840,
+    score_tokens=8192,
+    batches_at_once=2,
+    loss_block_logits=1 << 26,
+    is_host_memory=False,
+    hosts_compile_together=True,
+)
+GPU_BEFORE_AMPERE = dataclasses.replace(ACCELERATOR, dtype="float32")
+
+
+def current() -> Hardware:
+    import jax
+
+    device = jax.local_devices()[0]
+    if device.platform == "cpu":
+        return CPU
+    generation = getattr(device, "compute_capability", "")
+    return GPU_BEFORE_AMPERE if generation.startswith(("5.", "6.", "7.")) else ACCELERATOR
+
+
+def may_use_accelerator() -> bool:
+    """Judged by what is installed, for settings that must be made before JAX starts."""
+    if os.environ.get("JAX_PLATFORMS") == "cpu":
+        return False
+    return any(importlib.util.find_spec(plugin) for plugin in ("jax_plugins", "libtpu"))
+
+
+def compute_dtype(name: str) -> Any:
+    import jax
+
+    return jax.numpy.dtype(current().dtype if name == "auto" else name)
+
+
+def products_in(dtype: Any) -> contextlib.AbstractContextManager[Any]:
+    """Keeps float32 products in float32. GPUs and TPUs otherwise round their inputs."""
+    import jax
+
+    exact = jax.numpy.dtype(dtype) == "float32"
+    return jax.default_matmul_precision("highest" if exact else None)

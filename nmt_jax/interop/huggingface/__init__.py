@@ -1,0 +1,1 @@
+"""Hugging Face models, to ours and back: a file for each family."""

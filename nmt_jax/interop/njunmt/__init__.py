@@ -1,0 +1,1 @@
+"""NJUNMT's YAML files and trained models."""

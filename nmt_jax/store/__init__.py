@@ -1,0 +1,1 @@
+"""What is kept on disk: model directories, checkpoints and records."""

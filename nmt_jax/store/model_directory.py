@@ -1,0 +1,148 @@
+"""Model directories: a config, tokenizers and weights, with nothing else needed to translate."""
+
+import dataclasses
+import json
+import zipfile
+from typing import Any
+
+import numpy as np
+from etils import epath
+from flax import traverse_util
+
+from nmt_jax import storage
+from nmt_jax.config import DecodeConfig, ModelConfig, Settings, build, flatten
+from nmt_jax.config.run import BLEU_TOKENIZERS
+from nmt_jax.errors import UserError
+from nmt_jax.models.seq2seq import Params, Seq2Seq, declarations
+from nmt_jax.store.layout import DESCRIPTION, FORMAT_VERSION, WEIGHTS, check_format_version
+from nmt_jax.text.pair import Tokenizers
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredModel:
+    config: ModelConfig
+    decode: DecodeConfig
+    tokenizers: Tokenizers
+    params: Params = dataclasses.field(repr=False)
+    bleu_tokenizer: str = "auto"
+
+    def module(self, dtype: Any = np.float32) -> Seq2Seq:
+        source, target = self.tokenizers
+        return Seq2Seq(self.config, source.size, target.size, target.special.bos, dtype)
+
+    @property
+    def weights(self) -> Arrays:
+        """The parameters by path, such as `decoder/last/norm/scale`."""
+        return traverse_util.flatten_dict(self.params, sep="/")
+
+    @property
+    def architecture(self) -> Settings:
+        """The options that decide what the weights compute."""
+        settings = flatten(self.config, "model.")
+        return {k: v for k, v in settings.items() if not k.endswith(("dropout", "initializer"))}
+
+    @property
+    def stamp(self) -> Settings:
+        """Stored with weights, to tell which tokenizers and config they belong to."""
+        files = {f"the {side} tokenizer": x for side, x in self.tokenizers.digests().items()}
+        return json.loads(json.dumps(files | self.architecture))
+
+    def with_weights(
+        self, weights: Arrays, origin: str, stamp: Settings | None = None
+    ) -> "StoredModel":
+        """This model with other weights, which must be those that its description calls for."""
+        if stamp:
+            self.check_stamp(stamp, origin)
+        else:
+            self._check_shapes(weights, origin)
+        weights = {path: np.asarray(x, np.float32) for path, x in weights.items()}
+        return dataclasses.replace(self, params=traverse_util.unflatten_dict(weights, sep="/"))
+
+    def check_stamp(self, stamp: Settings, origin: str) -> None:
+        for name, value in self.stamp.items():
+            if (theirs := stamp.get(name, value)) != value:
+                fault = f"{name} is not the one that they were made with"
+                if name.startswith("model."):
+                    fault = f"they were made with {name} = {theirs}, and the config has {value}"
+                raise UserError(f"The weights of {origin} do not fit its other files: {fault}.")
+
+    def _check_shapes(self, weights: Arrays, origin: str) -> None:
+        fault = f"The weights of {origin} do not fit the config and vocabularies"
+        if (layers := self.config.encoder.layers + self.config.decoder.layers) > len(weights):
+            raise UserError(f"{fault}: there are too few for {layers} layers.")
+        needed = {path: declared.shape for path, declared in declarations(self.module()).items()}
+        for path in sorted(needed.keys() | weights.keys()):
+            found = weights[path].shape if path in weights else None
+            if found != needed.get(path):
+                raise UserError(
+                    f"{fault}: {path} is {found or 'missing'} there, and should be "
+                    f"{needed.get(path, 'absent')}."
+                )
+        # Tokenizers that are trained here are joint, so one that differs is another model's.
+        source, target = self.tokenizers
+        trained_here = all(x.fields().get("lossless") for x in self.tokenizers)
+        if trained_here and source.pieces != target.pieces:
+            raise UserError(f"{fault}: the source and target tokenizer should be the same one.")
+
+    def save_description(self, directory: epath.Path) -> None:
+        self.tokenizers.save(directory)
+        description = {
+            "format_version": FORMAT_VERSION,
+            "model": dataclasses.asdict(self.config),
+            "decode": dataclasses.asdict(self.decode),
+            "bleu_tokenizer": self.bleu_tokenizer,
+        }
+        storage.write_json(directory / DESCRIPTION, description)
+
+    def save(self, directory: epath.Path) -> None:
+        # As `np.savez` writes it, with the stamp as the archive's comment.
+        with storage.replacing(directory / WEIGHTS) as file, zipfile.ZipFile(file, "w") as archive:
+            archive.comment = json.dumps(self.stamp).encode()
+            for path, weight in self.weights.items():
+                with archive.open(f"{path}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, np.asarray(weight), allow_pickle=False)
+        self.save_description(directory)
+
+
+def load_description(directory: epath.Path) -> StoredModel:
+    """Everything but the weights."""
+    description = storage.read_json(directory / DESCRIPTION)
+    try:
+        check_format_version(description, directory)
+        config = _options(ModelConfig, description["model"], directory)
+        decode = _options(DecodeConfig, description["decode"], directory)
+        if (bleu_tokenizer := description["bleu_tokenizer"]) not in BLEU_TOKENIZERS:
+            raise UserError(
+                f"{directory / DESCRIPTION}: bleu_tokenizer must be one of "
+                f"{', '.join(BLEU_TOKENIZERS)}, not {bleu_tokenizer!r}."
+            )
+        tokenizers = Tokenizers.load(directory)
+        if not all(tokenizer.size for tokenizer in tokenizers):
+            raise RuntimeError("an empty tokenizer")
+        return StoredModel(config, decode, tokenizers, {}, bleu_tokenizer)
+    except (KeyError, TypeError, AttributeError, RuntimeError, UnicodeError) as error:
+        raise UserError(f"The model in {directory} is damaged: {error!r}") from None
+
+
+def _options(group: Any, stored: Any, directory: epath.Path) -> Any:
+    try:
+        return build(group, flatten(stored))
+    except UserError as error:
+        raise UserError(f"{directory / DESCRIPTION}: {error}") from None
+
+
+def read_arrays(path: epath.Path) -> tuple[Arrays, Settings | None]:
+    """The arrays of an `.npz` file, and its stamp if it has one."""
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+            return dict(arrays), json.loads(arrays.zip.comment or "null")
+    except (zipfile.BadZipFile, ValueError, EOFError, TypeError):
+        raise UserError(f"{path} is damaged: it is not a whole file of NumPy arrays.") from None
+
+
+def load_directory(directory: epath.Path) -> StoredModel:
+    model = load_description(directory)
+    weights, stamp = read_arrays(directory / WEIGHTS)
+    return model.with_weights(weights, str(directory), stamp)

@@ -1,0 +1,202 @@
+"""Deciding what a run will be. This reads and checks, and writes nothing in the work directory."""
+
+import dataclasses
+import hashlib
+import logging
+import os
+
+from etils import epath
+
+from nmt_jax import storage
+from nmt_jax.config import Config, Settings, build, flatten, recipes
+from nmt_jax.config.options import distinctive_settings
+from nmt_jax.data.corpus import Corpus, locate_corpus
+from nmt_jax.data.sample import EncodedSample
+from nmt_jax.errors import UserError
+from nmt_jax.store import layout
+from nmt_jax.store.checkpoints import Checkpoints
+from nmt_jax.store.loading import load_model, load_run_description
+from nmt_jax.store.model_directory import StoredModel
+from nmt_jax.text.pair import Tokenizers, make_tokenizers, read_tokenizer
+from nmt_jax.training import record as records
+from nmt_jax.training.record import Record
+
+log = logging.getLogger(__name__)
+
+_FROM_THE_CORPUS = ("decode.max_length_ratio", "decode.sentences_at_once")
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    config: Config
+    corpus: Corpus
+    tokenizers: Tokenizers
+    record: Record
+    last_start: Settings | None = None  # The options that a resumed run had.
+
+    @property
+    def model(self) -> StoredModel:
+        """Without its weights."""
+        config = self.config
+        return StoredModel(
+            config.model, config.decode, self.tokenizers, {}, config.train.bleu_tokenizer
+        )
+
+    @property
+    def cache_name(self) -> str:
+        tokens = records.identity_of_tokens(self.config)
+        return storage.digest([self.corpus.digests, tokens, self.tokenizers.digests()])
+
+
+def make_plan(chosen: Settings, workdir: epath.Path) -> Plan:
+    record, has_checkpoints = records.read_record(workdir), Checkpoints(workdir).steps()
+    if record is None:
+        _check_nothing_in_the_way(workdir)
+    elif has_checkpoints:
+        return _resumed_run(chosen, workdir, record)
+    elif (workdir / layout.BEST_MODEL / layout.WEIGHTS).exists():
+        raise UserError(
+            f"{workdir} has a trained model but no checkpoints to resume from. "
+            f"Use a new --workdir; --config.init_from={workdir} starts from that model."
+        )
+    return _new_run(chosen, workdir)
+
+
+def _check_nothing_in_the_way(workdir: epath.Path) -> None:
+    names = layout.CONFIG, layout.BEST_MODEL, layout.DESCRIPTION, layout.CHECKPOINTS, layout.METRICS
+    for name in names:
+        if (workdir / name).exists():
+            raise UserError(
+                f"{workdir} has a {name} but no {layout.RECORD} of ours. Use a new --workdir."
+            )
+
+
+def _new_run(chosen: Settings, workdir: epath.Path) -> Plan:
+    first = _first_model(chosen)
+    inherited = None
+    if first:
+        inherited = distinctive_settings(first.config, "model.")
+        inherited |= distinctive_settings(first.decode, "decode.")
+    # Faults in the options and in tokenizer files are reported before the corpus is read.
+    draft = recipes.complete(chosen, recipes.RECIPES[0], inherited)
+    _check_tokenizers_and_weights(draft, first)
+    corpus = locate_corpus(draft.data, workdir, draft.data.check_pairing)
+    _check_inputs_are_safe(draft, corpus, workdir)
+    digests, pairs = corpus.digests, corpus.survey.pairs
+
+    config = recipes.complete(chosen, _recipe(corpus, pairs), inherited)
+    _announce(config, corpus, pairs)
+    tokenizers = first.tokenizers if first else make_tokenizers(config.data, corpus.survey.sample)
+    sample = EncodedSample(corpus, tokenizers, config)
+    sample.check_tokenizers_fit()
+    config = _with_defaults(config, sample.decoding_defaults(), chosen)
+    identity, first_weights = records.identity_of_run(config), _digest(first) if first else ""
+    record = Record(sorted(chosen), inherited, digests, pairs, identity, first_weights)
+    return Plan(config, corpus, tokenizers, record)
+
+
+def _resumed_run(chosen: Settings, workdir: epath.Path, record: Record) -> Plan:
+    last_start = records.read_settings(workdir)
+    _check_same_first_model(chosen.get("init_from", ""), last_start["init_from"], record, workdir)
+    draft = recipes.complete(chosen, recipes.RECIPES[0], record.inherited)
+    corpus = locate_corpus(draft.data, workdir, check_pairing=False)
+    records.check_unchanged(record.corpus, corpus.digests, workdir)
+
+    afresh = recipes.complete(chosen, _recipe(corpus, record.pairs), record.inherited)
+    config = records.keep_earlier_defaults(afresh, last_start, {*chosen, *record.chosen})
+    identity = records.identity_of_run(config)
+    records.check_unchanged(record.identity, identity, workdir)
+    _announce(config, corpus, record.pairs)
+    _announce_kept_defaults(config, afresh)
+
+    tokenizers = load_run_description(workdir).tokenizers
+    if all(name in last_start and name not in record.chosen for name in _FROM_THE_CORPUS):
+        defaults = {name: last_start[name] for name in _FROM_THE_CORPUS}
+    else:
+        defaults = EncodedSample(corpus, tokenizers, config).decoding_defaults()
+    record = dataclasses.replace(record, chosen=sorted(chosen), identity=identity)
+    return Plan(_with_defaults(config, defaults, chosen), corpus, tokenizers, record, last_start)
+
+
+def _recipe(corpus: Corpus, pairs: int) -> recipes.Recipe:
+    return recipes.BUILT_IN_RECIPE if corpus.built_in else recipes.recipe_for(pairs)
+
+
+def _with_defaults(config: Config, defaults: Settings, chosen: Settings) -> Config:
+    return build(Config, flatten(config) | {k: x for k, x in defaults.items() if k not in chosen})
+
+
+def _first_model(chosen: Settings) -> StoredModel | None:
+    if not chosen.get("init_from"):
+        return None
+    if "data.vocab_size" in chosen:
+        raise UserError("data.vocab_size has no effect with init_from, which brings its tokenizer.")
+    return load_model(chosen["init_from"])
+
+
+def _digest(model: StoredModel) -> str:
+    digest = hashlib.sha256()
+    for _, weight in sorted(model.weights.items()):
+        digest.update(weight.tobytes())
+    return digest.hexdigest()[:24]
+
+
+def _check_same_first_model(now: str, before: str, record: Record, workdir: epath.Path) -> None:
+    """It is no longer needed, so it may have moved or gone. But it must not be another."""
+    if bool(now) != bool(before):
+        raise records.other_run(
+            workdir, f"init_from = {before or 'nothing'}, not {now or 'nothing'}"
+        )
+    is_elsewhere = storage.as_path(now) != storage.as_path(before) and storage.as_path(now).exists()
+    if is_elsewhere and record.first_weights and _digest(load_model(now)) != record.first_weights:
+        raise records.other_run(workdir, f"init_from = {before}, and {now} is another model")
+
+
+def _check_tokenizers_and_weights(config: Config, first: StoredModel | None) -> None:
+    sides = config.data.source, config.data.target
+    brought = [read_tokenizer(side) for side in sides]
+    if first is None:
+        return
+    dataclasses.replace(first, config=config.model).with_weights(first.weights, config.init_from)
+    for side, own, theirs in zip(sides, brought, first.tokenizers, strict=True):
+        other_words = own is not None and own.fingerprint != theirs.fingerprint
+        other_order = (own or side.right_to_left) and side.right_to_left != theirs.right_to_left
+        if other_words or other_order:
+            raise UserError(f"init_from brings its tokenizer, and {config.init_from} has another.")
+
+
+def _check_inputs_are_safe(config: Config, corpus: Corpus, workdir: epath.Path) -> None:
+    def real(path: storage.PathLike) -> epath.Path:
+        path = storage.as_path(path)
+        return epath.Path(os.path.realpath(path)) if storage.is_local(path) else path
+
+    names = [name for paths in corpus.files.values() for name in paths]
+    for name in [*names, *records.tokenizer_files(config).values()]:
+        if layout.is_part_of_a_run(real(name), real(workdir)):
+            raise UserError(f"{name} is where the run writes. Move it, or use a new --workdir.")
+    for name, content in corpus.built_in.items():
+        if (path := storage.as_path(name)).exists() and path.read_bytes() != content:
+            raise UserError(
+                f"{name} is not the built-in corpus, which would replace it. To train on it, give "
+                "data.train_source and data.train_target. Otherwise use a new --workdir."
+            )
+
+
+def _announce(config: Config, corpus: Corpus, pairs: int) -> None:
+    log.info(
+        "Recipe for %s: %s, dropout %g, R-Drop %g, %s at %g with a %s schedule.",
+        "the built-in synthetic corpus" if corpus.built_in else f"{pairs:,} pairs",
+        f"from {config.init_from}" if config.init_from else f"size {config.size}",
+        *(config.model.dropout, config.train.r_drop),
+        *(config.optimizer.name, config.optimizer.learning_rate, config.schedule.kind),
+    )
+
+
+def _announce_kept_defaults(config: Config, afresh: Config) -> None:
+    # The options of a model's parts only follow those of the whole.
+    kept = [x for x in records.differences(flatten(config), afresh, 0) if x.option.count(".") < 2]
+    if kept:
+        log.warning(
+            "This run keeps the recipe that it began with. A new --workdir would get %s.",
+            ", ".join(f"{x.option}={x.after} in place of {x.before}" for x in kept),
+        )
