@@ -94,7 +94,7 @@ class Process:
     def __exit__(self, *_: object) -> None:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
+        self._process.communicate()
 
 
 def seconds_for(*command: Any, **options: Any) -> float:

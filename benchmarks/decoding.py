@@ -1,4 +1,4 @@
-"""Beam 4 beside CTranslate2 and transformers on the same weights, and whole processes."""
+"""Decoding beside CTranslate2 and transformers on the same weights, and whole processes."""
 
 import json
 import sys
@@ -32,13 +32,19 @@ def _rates(bench: Bench, python: Any, **job: Any) -> dict[str, float]:
 
 
 def _compare(
-    bench: Bench, name: str, model: Path, lines: list[str], batches: Batches, steps: int = 0
+    bench: Bench,
+    name: str,
+    model: Path,
+    lines: list[str],
+    batches: Batches,
+    steps: int = 0,
+    beam: int = 4,
 ) -> None:
     engine, target = "ctranslate2", "ctranslate2"
     types = ["float32", "int8"] if bench.on_cpu else ["float16"]
     if "Marian" in name:
         engine, target, types = "transformers", "huggingface", types[:1]
-    job, peers = {"lines": lines, "batches": batches, "steps": steps}, {}
+    job, peers = {"lines": lines, "batches": batches, "steps": steps, "beam": beam}, {}
     with tempfile.TemporaryDirectory(dir=bench.scratch) as folder:
         if bench.has_peer(engine):
             theirs = Path(folder) / "theirs"
@@ -90,19 +96,21 @@ def _news_model(bench: Bench) -> Path:
 
 def run(bench: Bench) -> None:
     news = bench.text("wmt-sample/test.en.gz") + bench.text("ntrex/newstest2019-src.eng.txt")
-    few = [(1, 3), (32, 32)] if bench.on_cpu else [(1, 20), (32, 256)]
+    few = [(1, 3), (16, 64), (32, 64)] if bench.on_cpu else [(1, 20), (32, 256)]
     for name, norm in (("base, 32 steps", "pre"), ("Marian base, 32 steps", "post")):
         if bench.wants(name):
             model = untrained(
                 bench, f"base-{norm}", {"size": "base", "model.norm": norm}, bench.wmt_pieces
             )
             _compare(bench, name, model, _of_fixed_length(bench), few, _FIXED_LENGTH)
-    if bench.wants("tiny, captions"):
-        batches = [(1, 100), (32, 1014), (128, 1014)]
-        _compare(bench, "tiny, captions", bench.multi30k_model, bench.captions, batches)
+    for name, beam in (("tiny, captions", 4), ("tiny, captions, greedy", 1)):
+        if bench.wants(name):
+            batches = [(1, 100), *((size, len(bench.captions)) for size in (16, 32, 64, 128))]
+            _compare(bench, name, bench.multi30k_model, bench.captions, batches, beam=beam)
     if bench.wants("tiny, news"):
         lowered = [line.lower() for line in news[::10]]
-        _compare(bench, "tiny, news", bench.multi30k_model, lowered, [(1, 40), (32, len(lowered))])
+        batches = [(1, 40), (16, len(lowered)), (32, len(lowered))]
+        _compare(bench, "tiny, news", bench.multi30k_model, lowered, batches)
     if bench.wants("tiny, process"):
         for count in (1, 3000):
             lines = list(repeated(bench.captions, count))

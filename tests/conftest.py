@@ -26,10 +26,12 @@ from pathlib import Path
 import hypothesis
 import portalocker
 import pytest
-from helpers import RNN, SMALL, STARTED, flags, must_run
+from helpers import RNN, SMALL, STARTED, corpus, flags, must_run, train
 
 from nmt_jax import Translator, runtime
 from nmt_jax.data import synthetic
+from nmt_jax.store.progress import Validation
+from nmt_jax.training.validation import Validator
 
 runtime.keep_freed_memory()
 runtime.cache_compilations()
@@ -90,6 +92,31 @@ def trained():
 @pytest.fixture(scope="session")
 def trained_rnn():
     return _train_once("rnn", RNN)
+
+
+@pytest.fixture
+def finished(tmp_path):
+    """The work directory of a run of four steps, and its settings."""
+    original = Path(os.environ["NMT_JAX_TEST_SCRATCH"]) / "finished"
+    with portalocker.Lock(f"{original}.lock", timeout=600):
+        settings = corpus(tmp_path) | {"train.checkpoint_every": 2}
+        if not (original / "model/weights.npz").exists():
+            assert train(original, settings).status == 0
+    return shutil.copytree(original, tmp_path / "run"), settings
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    """Makes validation give these BLEU scores in turn, with a loss that never improves."""
+
+    def script(*scores):
+        def validate(_, step, weights):
+            return Validation(step, scores[step - 1], 1.0), []
+
+        monkeypatch.setattr(Validator, "__call__", validate)
+        return {"train.validate_every": 1, "train.max_steps": len(scores), "train.patience": 3}
+
+    return script
 
 
 @pytest.fixture(scope="session")

@@ -87,3 +87,21 @@ def test_a_config_survives_being_stored(name):
     config = resolve(name)
     assert build(Config, flatten(config)) == config
     assert build(ModelConfig, distinctive_settings(config.model)) == config.model
+
+
+def test_defaults_follow_the_optimiser_the_width_and_the_corpus():
+    decays = {
+        x: resolve(optimizer__name=x).optimizer.weight_decay for x in ("muon", "sgd", "adadelta")
+    }
+    assert decays == {"muon": 0.1, "sgd": 0, "adadelta": 0}
+    large = resolve(pairs=10**6), resolve(pairs=10**6, optimizer__name="muon")
+    assert [(x.optimizer.weight_decay, x.schedule.kind) for x in large] == [
+        (1e-4, "inverse_sqrt"),
+        (0.1, "linear"),
+    ]
+    assert resolve(model__width=512).model.decoder.feed_forward == 1024
+    assert resolve(model__width=512, model__feed_forward=300).model.decoder.feed_forward == 300
+    tuned = [
+        recipes.complete({"init_from": "x"}, recipes.recipe_for(n), {}) for n in (29_000, 10**6)
+    ]
+    assert [config.train.batch_tokens for config in tuned] == [1024, 25_000]

@@ -2,8 +2,10 @@
 
 import gzip
 import json
+import re
 import unicodedata
 
+import numpy as np
 import pytest
 import sentencepiece
 from helpers import (
@@ -21,6 +23,7 @@ from helpers import (
 )
 
 from nmt_jax import storage
+from nmt_jax.data.pairing import find_shift
 from nmt_jax.data.token_cache import TokenCache
 from nmt_jax.store.loading import load_model
 from nmt_jax.text.lines import read_lines
@@ -197,3 +200,61 @@ def test_good_chinese_english_news_passes_the_length_filter(shared, tmp_path):
         sources
     )
     assert json.loads((tmp_path / "run/config.json").read_text())["size"] == "tiny"
+
+
+def test_files_that_do_not_belong_together_are_refused_with_the_cause(tmp_path):
+    sources, targets = zip(*PAIRS[:1000], strict=True)
+    shifted = list(zip(sources, [*targets[:400], *targets[401:], "Ende."], strict=True))
+    message = refusal(train(tmp_path / "run", corpus(tmp_path, shifted)))
+    line = int(re.search(r"out of step from about line (\d+)", message)[1])
+    assert abs(line - 400) < 10 and "1 line(s) earlier" in message
+    files = corpus(tmp_path)
+    swapped = corpus(tmp_path, [pair[::-1] for pair in PAIRS[300:320]], "valid")
+    assert "Swap data.valid_source" in refusal(train(tmp_path / "run", files | swapped))
+    same = files | {"data.train_target": files["data.train_source"]}
+    assert "have the same text" in refusal(train(tmp_path / "run", same))
+    assert train(tmp_path / "run", same | {"data.check_pairing": False}).status == 0
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("multi30k/raw/train.en.gz", "multi30k/raw/train.de.gz"),
+        ("tatoeba/train.zh.gz", "tatoeba/train.en.gz"),
+        ("kftt/valid.ja.xz", "kftt/valid.en.xz"),
+    ],
+)
+def test_real_corpora_are_in_step_until_they_are_shifted(shared, names):
+    lengths = np.array([list(map(len, read_lines(shared / "data" / name))) for name in names])
+    assert find_shift(lengths) is None
+    lengths[1, 503:] = lengths[1, 500:-3].copy()
+    shift = find_shift(lengths)
+    assert abs(shift.line - 500) < 30 and shift.lines == 3 and shift.share > 0.4
+
+
+def test_characters_that_a_tokenizer_lacks_are_named_with_their_rate(tmp_path):
+    files, own = corpus(tmp_path), tmp_path / "own"
+    both = [str(path) for path in files.values()]
+    options = {"vocab_size": 100, "character_coverage": 1.0, "minloglevel": 2}
+    sentencepiece.SentencePieceTrainer.train(input=both, model_prefix=own, **options)
+    pairs = [(s, t + " főnf" * (n % 2)) for n, (s, t) in enumerate(PAIRS[:200])]
+    files = corpus(tmp_path, pairs) | corpus(tmp_path, PAIRS[300:310], "valid")
+    result = train(tmp_path / "run", files | {"data.sentencepiece": f"{own}.model"})
+    assert "The target vocabulary lacks 'ő', so 50.0% of lines" in result.err
+
+
+def test_sources_are_tidied_and_targets_are_not(tmp_path):
+    pairs = [*PAIRS[:200], ("A\xa0do\xadg.", "Ein\xa0Hund."), ("\u200b", "Nichts.")]
+    files = corpus(tmp_path, pairs) | corpus(tmp_path, PAIRS[300:310], "valid")
+    assert "1 blank on a side" in train(tmp_path / "run", files).err
+    assert cached_pairs(tmp_path / "run")[0][-1] == ("A dog.", "Ein\xa0Hund.")
+
+
+def test_text_that_came_cut_into_pieces_is_joined(tmp_path):
+    files = corpus(tmp_path, [(s, t.replace("ein", "ei@@ n")) for s, t in PAIRS[:200]])
+    for side in ("source", "target"):
+        words = files[f"data.{side}.vocabulary"] = tmp_path / f"{side}.words"
+        must_run("vocab", f"--input={files[f'data.train_{side}']}", f"--output={words}")
+    result = train(tmp_path / "run", files)
+    assert result.status == 0 and "subword pieces" not in result.err
+    assert set(cached_pairs(tmp_path / "run")[0]) < set(PAIRS)

@@ -69,3 +69,13 @@ def test_two_hosts_finish_together_and_share_an_error(tmp_path, start_hosts):
     assert_close(last_weights(tmp_path / "hosts"), last_weights(tmp_path / "alone"), 1e-5)
     for process in start_hosts(tmp_path / "hosts", settings | {"seed": 2}):
         assert "seed = 1, not 2" in refusal(finish(process))
+
+
+@pytest.mark.parametrize("victim", [0, 1], ids=["leader", "follower"])
+def test_when_a_host_is_killed_the_other_says_so_in_one_line(tmp_path, start_hosts, victim):
+    settings = corpus(tmp_path) | {"train.max_steps": 900, "train.log_every": 2}
+    processes = start_hosts(tmp_path / "hosts", settings)
+    wait_until(lambda: metrics(tmp_path / "hosts"), processes[0])
+    processes[victim].kill()
+    result = finish(processes[1 - victim])
+    assert "Another host has failed" in refusal(result) and "Traceback" not in result.err

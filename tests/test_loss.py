@@ -12,6 +12,7 @@ from nmt_jax.arrays.hashing import fold_in
 from nmt_jax.config import Config, build
 from nmt_jax.config.run import OptimizerConfig, TrainConfig
 from nmt_jax.data.batches import Batch
+from nmt_jax.models.seq2seq import NEVER
 from nmt_jax.models.weights import Role
 from nmt_jax.store.progress import Validation
 from nmt_jax.training import loss
@@ -107,3 +108,51 @@ def test_schedules(settings, rates):
     assert {step: learning_rate(config, step, 110, losses) for step in rates} == pytest.approx(
         rates
     )
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"encoder.kind": "bidirectional", "decoder.kind": "conditional"}]
+)
+def test_a_bfloat16_loss_and_its_gradients_are_close_to_float32(settings):
+    model, params = random_model(
+        settings
+        | {"layers": 1, "width": 16, "encoder.activation": "gelu", "decoder.activation": "gelu"}
+    )
+    rng = np.random.default_rng(0)
+    source, target = (tokens([[x] for x in rng.integers(11, size=(16, 6))], 8) for _ in range(2))
+    batch, config = (
+        Batch(source, target, np.arange(16, dtype=np.uint32)),
+        build(TrainConfig, {"r_drop": 1}),
+    )
+    (exact_loss, exact), (rough_loss, rough) = (
+        jax.jit(loss.loss_and_gradients, static_argnums=(0, 3))(x, params, batch, config)
+        for x in (model, model.clone(dtype=jnp.bfloat16))
+    )
+    assert 0 < abs(rough_loss / exact_loss - 1) < 0.01
+    for ours, theirs in zip(jax.tree.leaves(rough), jax.tree.leaves(exact), strict=True):
+        assert ours.dtype == np.float32
+        assert np.linalg.norm(ours - theirs) < 0.15 * np.linalg.norm(theirs) + 0.02
+
+
+def test_a_token_that_is_out_of_the_distribution_stays_out():
+    model, params = random_model({"layers": 1, "tie_softmax": False})
+    params["output_bias"][12] = NEVER
+    batch = Batch(tokens([[[1, 2]]], 4), tokens([[[5, 6, 7]]], 4), np.uint32([5]))
+    value, gradients = jax.jit(loss.loss_and_gradients, static_argnums=(0, 3))(
+        model, params, batch, build(TrainConfig, {})
+    )
+    assert (
+        value < 20 and gradients["output_bias"][12] == 0 == abs(gradients["output_table"][12]).max()
+    )
+    assert gradients["output_bias"].sum() == pytest.approx(0, abs=1e-5)
+
+
+def test_weight_decay_shrinks_matrices_and_embeddings_only():
+    params = {role.name: np.full((2, 2), 3, "f") for role in Role}
+    config = build(OptimizerConfig, {"name": "sgd", "weight_decay": 0.1})
+    optimizer = make_optimizer(config, {role.name: role for role in Role})
+    update = optimizer.update(jax.tree.map(np.zeros_like, params), optimizer.init(params), params)[
+        0
+    ]
+    decays = {name: x[0, 0] for name, x in update.items()}
+    assert decays == pytest.approx({"KERNEL": 0.3, "TABLE": 0.3, "VECTOR": 0})

@@ -3,12 +3,15 @@
 import dataclasses
 import json
 import pickle
+import re
+import shutil
 
 import numpy as np
 import pytest
 import sentencepiece
 from helpers import (
     PAIRS,
+    ROOT,
     assert_close,
     corpus,
     flags,
@@ -20,6 +23,7 @@ from helpers import (
 )
 
 from nmt_jax import Translator, UserError, storage
+from nmt_jax.models.seq2seq import NEVER
 from nmt_jax.store.loading import load_model
 from nmt_jax.text.lines import read_lines
 
@@ -210,3 +214,54 @@ def test_fine_tuning_an_import_raises_bleu_on_a_new_domain(marian, tmp_path):
     first, *_, last = metrics(tmp_path / "run")
     print(first, last)
     assert first["step"] == 0 and last["valid_bleu"] > first["valid_bleu"] + 1
+
+
+@pytest.fixture
+def published(marian, tmp_path):
+    """An import of a folder with OPUS-MT's flaws: a stale output layer, and a padding that wins."""
+    theirs = shutil.copytree(marian[0], tmp_path / "theirs")
+    safetensors = pytest.importorskip("safetensors.numpy")
+    tensors = safetensors.load_file(theirs / "model.safetensors")
+    tensors["lm_head.weight"] = tensors["model.shared.weight"][::-1].copy()
+    tensors["final_logits_bias"][0, -1] = 30
+    safetensors.save_file(tensors, theirs / "model.safetensors", metadata={"format": "pt"})
+    must_run("import", theirs, f"--output={tmp_path}/ours")
+    return tmp_path / "ours"
+
+
+def test_a_stale_output_layer_and_the_padding_logit_have_no_effect(marian, published, tmp_path):
+    assert_close(load_model(published).params, load_model(marian[1]).params)
+    must_run("export", f"--model={published}", "--to=huggingface", f"--output={tmp_path}/back")
+    check_agreement(tmp_path / "back", published, PAIRS[3000:3004])
+    files = corpus(tmp_path) | {"init_from": published, "train.max_steps": 2, "train.log_every": 1}
+    must_run("train", f"--workdir={tmp_path}/run", *flags(files | {"train.validate_every": 2}))
+    assert metrics(tmp_path / "run")[-1]["loss"] < 5
+    assert load_model(tmp_path / "run", 2).params["output_bias"][-1] == pytest.approx(NEVER)
+
+
+def test_the_docs_ctranslate2_example_keeps_a_tag_whole(published, tmp_path, monkeypatch):
+    pytest.importorskip("ctranslate2")
+    monkeypatch.chdir(tmp_path)
+    must_run("export", f"--model={published}", "--to=ctranslate2", "--output=models/ct2")
+    code = re.search(
+        r"```python\n(.*?)```", (ROOT / "docs/fine-tuning.md").read_text("utf-8"), re.S
+    )[1]
+    line, names = ">>deu<< " + PAIRS[3000][0], {}
+    exec(code, names)
+    assert names["cut"](line)[0] == ">>deu<<"
+    (result,) = names["translator"].translate_batch([names["cut"](line)], beam_size=1)
+    assert [names["target"].decode(result.hypotheses[0])] == Translator.load(published).translate(
+        [line], beam_size=1
+    )
+
+
+def test_punctuation_is_mapped_as_in_opus_mts_training_text(marian):
+    translator, lines = (
+        Translator.load(marian[1]),
+        ["“A dog”、《cat》【’】。", '"A dog","cat"[\'].'],
+    )
+    mapped, plain = (score.ids for score in translator.score(lines, ["a", "a"]))
+    assert mapped == plain != translator.score(lines[:1], ["a"], as_is=True)[0].ids
+    (found,) = translator.hypotheses([">>deu<< A dog。A cat。"])
+    tag, stop = (translator.tokenizers.source.pieces.index(x) for x in (">>deu<<", "."))
+    assert [(source[0], source[-2]) for source, _ in found[0].pieces] == [(tag, stop)] * 2

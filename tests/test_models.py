@@ -1,12 +1,10 @@
 """Equivalences that hold for every combination of parts."""
 
-import hypothesis
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import assert_close, random_model, tokens
-from hypothesis import strategies as st
 
 from nmt_jax import UserError
 from nmt_jax.config import ModelConfig, build
@@ -78,8 +76,6 @@ def test_the_main_models(settings):
 
 
 PARTS = {
-    "encoder.kind": ENCODERS,
-    "decoder.kind": DECODERS,
     "bridge.kind": BRIDGES,
     "bridge.input": ("outputs", "final_states"),
     "bridge.direction": ("forward", "backward"),
@@ -98,23 +94,25 @@ PARTS = {
 }
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_a_random_combination_is_refused_clearly_or_works(seed):
-    rng = np.random.default_rng(seed)
-    settings = {name: choices[rng.integers(len(choices))] for name, choices in PARTS.items()}
-    try:
-        build(ModelConfig, {"width": 8, "heads": 2} | settings).check_trainable()
-    except UserError as error:
-        assert str(error).startswith(("model.bridge.kind=", "model.decoder.attention.kind"))
-    else:
-        check_equivalences(settings)
+@pytest.mark.parametrize("decoder", DECODERS)
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_every_encoder_joins_every_decoder_with_random_other_parts(encoder, decoder):
+    rng = np.random.default_rng([ENCODERS.index(encoder), DECODERS.index(decoder)])
+    for _ in range(100):
+        settings = {name: choices[rng.integers(len(choices))] for name, choices in PARTS.items()}
+        settings |= {"encoder.kind": encoder, "decoder.kind": decoder}
+        try:
+            build(ModelConfig, {"width": 8, "heads": 2} | settings).check_trainable()
+        except UserError as error:
+            assert str(error).startswith(("model.bridge.kind=", "model.decoder.attention.kind"))
+        else:
+            return check_equivalences(settings)
+    pytest.fail("Every combination was refused.")
 
 
-@hypothesis.settings(max_examples=20)
-@hypothesis.given(st.sampled_from(ENCODERS), st.sampled_from(DECODERS))
-def test_any_encoder_joins_any_decoder(encoder, decoder):
-    _, params = random_model({"encoder.kind": encoder, "decoder.kind": decoder, "layers": 1})
-    assert params["encoder"] and params["decoder"]
+def test_init_gives_the_first_weights():
+    model, _ = random_model(CGRU)
+    assert_close(model.init(jax.random.key(3))["params"], initial_weights(model, seed=3))
 
 
 @pytest.mark.parametrize(

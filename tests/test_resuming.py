@@ -101,13 +101,6 @@ def test_a_signal_saves_and_a_second_run_is_refused_meanwhile(tmp_path, model, n
     assert_same_run(workdir, tmp_path / "whole")
 
 
-@pytest.fixture
-def finished(tmp_path):
-    settings = corpus(tmp_path) | {"train.checkpoint_every": 2}
-    assert train(tmp_path / "run", settings).status == 0
-    return tmp_path / "run", settings
-
-
 @pytest.mark.parametrize("damage", ["flip", "truncate", "empty"])
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(finished, damage):
     workdir, settings = finished

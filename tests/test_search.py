@@ -14,8 +14,10 @@ from hypothesis import strategies as st
 
 from nmt_jax import Translator, UserError
 from nmt_jax.config import DecodeConfig, build
+from nmt_jax.decoding import search
 from nmt_jax.decoding.bayes_risk import pairwise_chrf
 from nmt_jax.decoding.top_k import top_k
+from nmt_jax.models import transformer
 from nmt_jax.store.model_directory import StoredModel
 from nmt_jax.text.pair import Tokenizers
 from nmt_jax.text.words import Words
@@ -71,6 +73,15 @@ def test_batched_equals_single_and_scores_equal_rescoring(kind):
     flat = list(itertools.chain(*batched))
     assert len({len(h.pieces[0][1]) for h in flat}) > 3
     np.testing.assert_allclose([h.log_prob for h in flat], rescored(translator, flat), atol=1e-3)
+
+
+def test_a_wide_search_with_histories_of_their_own_equals_one_that_shares(monkeypatch):
+    lines, options = ["a " * n for n in range(1, 16)] * 3, {"beam_size": 3, "n_best": 3}
+    shared = untrained("transformer").hypotheses(lines, length_penalty=2.0, **options)
+    monkeypatch.setattr(transformer, "MOST_BEAMS_SHARING_A_HISTORY", 2)
+    monkeypatch.setattr(search, "_MOST_BEAMS_WITH_OWN_TOP_K", 2)
+    wide = Translator([stored({})]).hypotheses(lines, length_penalty=2.0, **options)
+    assert [[h.pieces for h in x] for x in wide] == [[h.pieces for h in x] for x in shared]
 
 
 def test_sentences_that_outgrow_the_first_cache_are_finished_in_a_larger_one():

@@ -1,19 +1,21 @@
 import io
 import re
 import unicodedata
+from unittest import mock
 
 import hypothesis
 import pytest
-from helpers import PAIRS, write_lines
+from helpers import PAIRS, must_run, refusal, run, write_lines
 from hypothesis import strategies as st
 from subword_nmt import apply_bpe, learn_bpe
 
 from nmt_jax import UserError
+from nmt_jax.text import metrics
 from nmt_jax.text.bpe import BytePairCodes
 from nmt_jax.text.lines import align, decode_lines, read_lines
-from nmt_jax.text.metrics import fitting_tokenizer
+from nmt_jax.text.metrics import References, fitting_tokenizer
 from nmt_jax.text.subwords import train_sentencepieces
-from nmt_jax.text.word_files import read_word_counts
+from nmt_jax.text.word_files import read_codes, read_word_counts
 from nmt_jax.text.words import Words
 
 PIECES = train_sentencepieces([line for pair in PAIRS[:300] for line in pair], 500)
@@ -113,3 +115,48 @@ def test_a_malformed_word_list_names_the_line(tmp_path):
 def test_the_bleu_tokenizer_fits_real_references(shared, language, name):
     lines = list(read_lines(shared / f"data/ntrex/newstest2019-ref.{language}.txt"))
     assert fitting_tokenizer(lines) == name
+
+
+def test_a_blank_extra_reference_is_a_missing_one():
+    numbers = "one two three four five six seven eight nine ten"
+    for references in ([[numbers], [""]], [[" "], [numbers]]):
+        assert References(references).bleu(["one two three four"]) == pytest.approx(22.3, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("reference", "warning"),
+    [("\u095bरा", "NFC"), ("Hu@@ nd", "subword"), ("▁Hu nd", "subword"), ("Hund", "")],
+)
+def test_references_that_would_mislead_get_a_warning(reference, warning):
+    with mock.patch.object(metrics.log, "warning") as warn:
+        References([[reference]])
+    assert warning in warn.call_args.args[0] if warning else not warn.called
+
+
+def test_other_tools_word_lists_load(tmp_path):
+    made = must_run("vocab", stdin="the \ufeffdog\na dog\n").out.splitlines()
+    for name, lines, tokens in [
+        ("ours", made, ["\ufeffdog", "the", "dog", "a"]),
+        ("marked", ["\ufeffa 2", "b 1"], ["a", "b"]),
+        (
+            "dict.txt",
+            ["dog 5", "\ufeffdog 2", "\ufeff 1 #fairseq:overwrite"],
+            ["dog", "\ufeffdog", "\ufeff"],
+        ),
+        ("vocab.yml", ["</s>: 0", "<unk>: 1", '",": 3', "no: 2", "1e3: 4"], ["no", ",", "1e3"]),
+        ("vocab.json", ['{"<pad>": 0, "\\ud83d\\udc15": 1}'], ["🐕"]),
+    ]:
+        assert list(read_word_counts(write_lines(tmp_path / name, lines))) == tokens
+    with pytest.raises(UserError, match="is a Marian vocabulary"):
+        read_word_counts(write_lines(tmp_path / "vocab", ["</s>: 0", "<unk>: 1"]))
+
+
+@pytest.mark.parametrize("count", [" 7", ""])
+def test_fastbpe_codes_load_with_or_without_their_counts(tmp_path, count):
+    lines = read_codes(write_lines(tmp_path / "codes", [f"d o{count}", f"do g</w>{count}"]))
+    assert BytePairCodes(lines, "@@", ()).segment("dog") == ("dog",)
+
+
+def test_an_sgm_file_and_an_overlong_line_are_named_for_what_they_are():
+    assert ".sgm file" in refusal(run("vocab", stdin='<srcset setid="news" srclang="any">\n'))
+    assert "at most 100,000 characters" in refusal(run("vocab", stdin="dog " * 150_000))

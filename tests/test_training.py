@@ -8,8 +8,10 @@ import jax
 import numpy as np
 import pytest
 from helpers import (
+    BRIEF,
     PAIRS,
     RNN,
+    SMALL,
     assert_close,
     checkpoint_steps,
     corpus,
@@ -27,9 +29,12 @@ from helpers import (
 from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
 from tensorboard.compat.proto import event_pb2
 
+from nmt_jax import storage
+from nmt_jax.config import Config
+from nmt_jax.config.options import parse_settings
 from nmt_jax.store.loading import load_model
-from nmt_jax.store.progress import Validation
-from nmt_jax.training import loop, step, validation
+from nmt_jax.training import loop, step
+from nmt_jax.training.plan import make_plan
 
 MODELS = pytest.mark.parametrize("model", [{}, RNN], ids=["transformer", "cgru"])
 
@@ -73,20 +78,6 @@ def test_nothing_compiles_once_training_has_begun(tmp_path, monkeypatch, caplog)
     assert "Compiling" not in caplog.text
 
 
-@pytest.fixture
-def scripted(monkeypatch):
-    """Makes validation give these BLEU scores in turn, with a loss that never improves."""
-
-    def script(*scores):
-        def validate(_, step, weights):
-            return Validation(step, scores[step - 1], 1.0), []
-
-        monkeypatch.setattr(validation.Validator, "__call__", validate)
-        return {"train.validate_every": 1, "train.max_steps": len(scores), "train.patience": 3}
-
-    return script
-
-
 def test_early_stopping_keeps_the_latest_and_the_best(tmp_path, scripted):
     settings = corpus(tmp_path) | scripted(1, 5, 2, 6, 3, 3, 3, 9)
     settings |= {"schedule.kind": "constant", "train.keep_best": 2, "train.keep_latest": 2}
@@ -110,6 +101,55 @@ def test_a_small_corpus_keeps_a_model_from_before_it_overfits(tmp_path, scripted
     assert len(validated) == 7
     first = load_model(tmp_path / "run", validated[0]["step"])
     assert_close(load_model(tmp_path / "run").params, first.params)
+
+
+@pytest.mark.parametrize("steps", [5, 6, 53])
+def test_a_short_run_has_five_validations_spread_out(tmp_path, scripted, steps):
+    scripted(*range(steps))
+    settings = corpus(tmp_path) | {"train.max_steps": steps, "train.validate_every": 0}
+    assert train(tmp_path / "run", settings).status == 0
+    gaps = np.diff([0, *(x["step"] for x in metrics(tmp_path / "run") if "valid_bleu" in x)])
+    assert len(gaps) == 5 and np.ptp(gaps) <= 1
+
+
+def test_a_lengthened_run_keeps_its_recipe_and_says_so(tmp_path):
+    settings = corpus(tmp_path) | {k: v for k, v in BRIEF.items() if k != "train.r_drop"}
+    command = "train", f"--workdir={tmp_path}/run", *flags(settings)
+    assert "keeps the recipe" not in must_run(*command, "--config.train.max_epochs=8").err
+    result = must_run(*command, "--config.train.max_epochs=25", "--config.train.max_steps=5")
+    assert "model.dropout=0.3 in place of 0.1, train.r_drop=1.0 in place of 0.0" in result.err
+    config = json.loads((tmp_path / "run/config.json").read_text())
+    assert (config["model"]["decoder"]["dropout"], config["train"]["r_drop"]) == (0.1, 0)
+
+
+def test_the_length_limit_is_raised_for_long_translations_unless_it_is_set(trained, tmp_path):
+    files = corpus(tmp_path, [(source, " ".join([target] * 3)) for source, target in PAIRS[:200]])
+    plans = [
+        make_plan(parse_settings(Config, BRIEF | files | chosen), storage.as_path(tmp_path / "run"))
+        for chosen in ({}, {"decode.max_length_ratio": 1.5})
+    ]
+    raised, chosen = (plan.config.decode.max_length_ratio for plan in plans)
+    assert raised >= 3 and chosen == 1.5 and load_model(trained).decode.max_length_ratio == 2
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_run_without_an_average_stores_none_and_can_gain_one(tmp_path):
+    workdir, settings = tmp_path / "run", corpus(tmp_path)
+    assert train(workdir, settings | {"train.average_rate": 0}).status == 0
+    assert not (workdir / "checkpoints/4/average").exists()
+    assert_close(load_model(workdir).weights, last_weights(workdir))
+    assert train(workdir, settings | {"train.max_steps": 5}).status == 0
+    assert (workdir / "checkpoints/5/average").exists()
+
+
+def test_bfloat16_learns_the_built_in_corpus(tmp_path):
+    settings = SMALL | {
+        "train.max_steps": 300,
+        "train.validate_every": 300,
+        "train.dtype": "bfloat16",
+    }
+    must_run("train", f"--workdir={tmp_path}", *flags(settings))
+    assert metrics(tmp_path)[-1]["valid_bleu"] > 70
 
 
 def poison(monkeypatch, steps):
@@ -154,7 +194,8 @@ def test_fine_tuning_validates_first_and_never_ends_worse(trained, tmp_path):
     scrambled = [(source, " ".join(target.split()[::-1])) for source, target in PAIRS[:200]]
     settings = corpus(tmp_path, scrambled) | corpus(tmp_path, PAIRS[300:320], "valid")
     settings |= {"init_from": trained, "optimizer.learning_rate": 0.3}
-    must_run("train", f"--workdir={tmp_path}/run", *flags(settings))
+    result = must_run("train", f"--workdir={tmp_path}/run", *flags(settings))
+    assert "Fine-tuning gained nothing" in result.err and "Done" not in result.err
     first, *_, last = metrics(tmp_path / "run")
     assert first["step"] == 0 and first["valid_bleu"] > last["valid_bleu"]
     assert math.isclose(last["epoch"], 5)

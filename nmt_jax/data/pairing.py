@@ -63,7 +63,10 @@ def find_shift(lengths: np.ndarray) -> Shift | None:
     shifted = np.flatnonzero(fits.max(0, initial=0) > beyond_chance)
     if not len(shifted):
         return None
-    offset, first = offsets[fits[:, shifted[0]].argmax()], suspects[shifted[0], 0]
+    # Once a shift is certain, a weaker sign of the same one is enough.
+    found = np.unique(fits[:, shifted].argmax(0))
+    shifted = np.flatnonzero(fits[found].max(0) > min(beyond_chance, 3.5 / math.sqrt(size)))
+    offset, first = offsets[found[fits[found, shifted[0]].argmax()]], suspects[shifted[0], 0]
     near = np.arange(max(0, first - 2 * size), first + size)
     as_given, moved = (side(0, near) - side(1, near + x) for x in (0, offset))
     usual = np.median(moved[-size:])

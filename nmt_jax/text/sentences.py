@@ -28,6 +28,7 @@ _DISGUISES = [
     (re.compile(r"(?<= )[!?](?= )"), "."),
 ]
 _CLOSERS = re.compile(r"""(?:["”“»«’'」』》)）\]]|\s(?:[»)]|&quot;|")(?=\s|$))*""")
+_DIGIT_AFTER_STOP = re.compile(r"(?<=\. )\d")  # Some languages' rules never cut before one.
 _LONGEST_ABBREVIATION = 4
 # Abbreviations and ordinals differ by language, which a few common words give away.
 _COMMON_WORDS = {
@@ -116,7 +117,7 @@ def _cuts_at_stops(text: str) -> list[int]:
         shown = _masked(shown, pattern, disguise)
     stops = _stops("en", shown)
     if stops and (language := _likely_language(text)) != "en":
-        agreed = set(_stops(language, shown))
+        agreed = set(_stops(language, _masked(shown, _DIGIT_AFTER_STOP, "W")))
         stops = [x for x in stops if not _ends_abbreviation(text, x, language, x in agreed)]
     cuts = ((stop, _after_closers(text, stop)) for stop in stops)
     return [cut for stop, cut in cuts if _is_boundary(text, stop, cut)]
