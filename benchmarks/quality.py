@@ -8,7 +8,7 @@ import sacrebleu
 
 from benchmarks.bench import NMT_JAX, Bench, flags, seconds_for, write_lines
 from nmt_jax.config import Settings
-from nmt_jax.text.lines import read_lines
+from nmt_jax.text.lines import chunks, read_lines
 
 _RESAMPLES = 1000
 _BEST_SEEDS = 1, 2, 3
@@ -73,6 +73,37 @@ def _train_and_score(bench: Bench, name: str, task: Task, arguments: list[str]) 
     return _score(bench, name, task, workdir)
 
 
+def _paragraphs(bench: Bench, name: str, task: Task, model: Path) -> None:
+    """The validation sentences, joined in groups: translated so, and translated apart."""
+    sources, references = (list(read_lines(path)) for path in task.files(bench, 1))
+    source_gap, target_gap = ("" if language == "zh" else " " for language in task.languages)
+    metric = sacrebleu.BLEU(tokenize=task.bleu_tokenizer, force=True)
+
+    def translated(lines: list[str], *options: str) -> list[str]:
+        path, output = write_lines(bench.scratch / "lines", lines), bench.scratch / "lines.out"
+        seconds_for(
+            *NMT_JAX,
+            "decode",
+            f"--model={model}",
+            f"--input={path}",
+            f"--output={output}",
+            *options,
+        )
+        return list(read_lines(output))
+
+    apart = translated(sources)
+    for size in (1, 2, 4, 6):
+        joined = list(map(source_gap.join, chunks(sources, size)))
+        truth = [list(map(target_gap.join, chunks(references, size)))]
+        outputs = {
+            "apart": list(map(target_gap.join, chunks(apart, size))),
+            "joined": translated(joined),
+            "joined, as is": translated(joined, "--as_is"),
+        }
+        scores = [f"{k} {metric.corpus_score(x, truth).score:.2f}" for k, x in outputs.items()]
+        print(f"  {name}, {size} a line: {'; '.join(scores)}", flush=True)
+
+
 def _best(bench: Bench) -> None:
     seeds = {f"best-{seed}": seed for seed in _BEST_SEEDS}
     scores = [
@@ -96,6 +127,20 @@ def run(bench: Bench) -> None:
     ):
         if bench.wants(name):
             _train_and_score(bench, name, task, _defaults(task, bench, pairs))
+    short = flags({"train.max_epochs": 8})
+    for name, task in (
+        ("raw", RAW),
+        ("tok", TOKENISED),
+        ("zh-en", FROM_CHINESE),
+        ("en-zh", INTO_CHINESE),
+    ):
+        if bench.wants(name := f"paragraphs-{name}"):
+            recipe = (
+                _recipe("fast", bench, {})
+                if task is TOKENISED
+                else _defaults(task, bench, None) + short
+            )
+            _paragraphs(bench, name, task, bench.trained(name, *recipe))
     if bench.wants("best") and bench.on_cpu:
         print("  best: skipped, as it needs an accelerator")
     elif bench.wants("best"):

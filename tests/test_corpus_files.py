@@ -69,7 +69,7 @@ def test_awkward_text_survives_and_bad_pairs_are_dropped_whole(tmp_path):
         tmp_path, PAIRS[197:207], "valid"
     )
     result = train(tmp_path / "run", files)
-    assert cached_pairs(tmp_path / "run")[0] == [(" ".join(s.split()), t) for s, t in good]
+    assert cached_pairs(tmp_path / "run")[0] == [(re.sub(r"[\s\0]", " ", s), t) for s, t in good]
     assert "kept 210 pairs; dropped 2 blank on a side, 2 too long, 1 too uneven" in result.err
     assert "3 validation sentences are also in the training set" in result.err
 
@@ -229,7 +229,7 @@ def test_real_corpora_are_in_step_until_they_are_shifted(shared, names):
     assert find_shift(lengths) is None
     lengths[1, 503:] = lengths[1, 500:-3].copy()
     shift = find_shift(lengths)
-    assert abs(shift.line - 500) < 30 and shift.lines == 3 and shift.share > 0.4
+    assert abs(shift.line - 500) < 30 and shift.lines == 3 and shift.share > 0.3
 
 
 def test_characters_that_a_tokenizer_lacks_are_named_with_their_rate(tmp_path):

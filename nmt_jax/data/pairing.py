@@ -28,10 +28,12 @@ def check_lines_match(names: Sequence[str], lengths: np.ndarray, same: int) -> N
     both = " and ".join(names[:2])
     if same == lengths.shape[1] > 1:
         raise UserError(f"{both} have the same text, so one language is missing. {_ANYWAY}")
-    if shift := find_shift(lengths):
+    shift = find_shift(lengths)
+    # Among thousands of blocks, one can look shifted by chance.
+    if shift and shift.share > min(0.02, 1.5 * _BLOCK / lengths.shape[1]):
         way = "later" if shift.lines > 0 else "earlier"
         message = (
-            f"{both} are out of step from about line {shift.line:,}: in {shift.share:.0%} of the "
+            f"{both} are out of step from about line {shift.line:,}: in {shift.share:.1%} of the "
             f"lines, the translation seems to come {abs(shift.lines)} line(s) {way}. Look for a "
             "missing or extra line there."
         )

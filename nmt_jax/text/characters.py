@@ -8,7 +8,7 @@ LINE_BREAK = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _INVISIBLE = re.compile(
     "[\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff]"
 )
-_ODD_SPACE = re.compile(r"[^\S ]")
+_ODD_SPACE = re.compile(r"[^\S ]|[\0-\x1f\x7f]")  # With control characters.
 
 
 def visible(text: str) -> str:
