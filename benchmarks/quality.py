@@ -135,12 +135,12 @@ def run(bench: Bench) -> None:
         ("en-zh", INTO_CHINESE),
     ):
         if bench.wants(name := f"paragraphs-{name}"):
-            recipe = (
+            arguments = (
                 _recipe("fast", bench, {})
                 if task is TOKENISED
                 else _defaults(task, bench, None) + short
             )
-            _paragraphs(bench, name, task, bench.trained(name, *recipe))
+            _paragraphs(bench, name, task, bench.trained(name, *arguments))
     if bench.wants("best") and bench.on_cpu:
         print("  best: skipped, as it needs an accelerator")
     elif bench.wants("best"):

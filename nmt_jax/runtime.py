@@ -45,7 +45,9 @@ def cache_compilations() -> None:
     if jax.distributed.is_initialized() and hardware.current().hosts_compile_together:
         return
     folder = storage.user_cache("compiled")
-    with contextlib.suppress(OSError):  # A user with no home folder goes without.
+    if not folder.is_absolute():  # A user with no home folder goes without,
+        return
+    with contextlib.suppress(OSError):  # as does one who cannot write there.
         folder.mkdir(parents=True, exist_ok=True)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

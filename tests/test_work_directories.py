@@ -255,6 +255,17 @@ def test_a_deleted_best_model_is_recovered(tmp_path, scripted, gone):
     assert "model lacks model.json" in refusal(run("decode", f"--model={workdir}"))
 
 
+def test_a_run_goes_on_when_its_best_model_is_gone_for_good(tmp_path, scripted):
+    workdir, settings = tmp_path / "run", corpus(tmp_path) | scripted(9, 9, 9, 1)
+    settings |= {"train.validate_every": 2, "train.checkpoint_every": 1}
+    assert train(workdir, settings).status == 0
+    for name in ("model", "checkpoints/2", "checkpoints/4"):
+        shutil.rmtree(workdir / name)
+    result = train(workdir, settings)
+    assert "its checkpoint are gone" in result.err and "BLEU 1.00 at step 4" in result.err
+    assert_close(load_model(workdir / "model").weights, last_weights(workdir))
+
+
 def test_a_work_directory_renamed_during_a_run_stays_whole(tmp_path, monkeypatch):
     settings = corpus(tmp_path) | {"train.checkpoint_every": 2}
     pause = loop.Trainer._pause

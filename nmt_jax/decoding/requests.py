@@ -116,7 +116,10 @@ def _cut(request: Request, tokenizers: Tokenizers, config: DecodeConfig) -> _Lin
         text = text[: len(text) - len(text.lstrip())] + body.lstrip(" ")
     if not has_letters(text) and is_blank(request.prefix):
         return _Line(header, text if header else request.text, [])
-    return _Line(header, text, _grouped(text, sentence_spans(text), config.sentences_at_once))
+    spans = _grouped(text, sentence_spans(text), config.sentences_at_once)
+    for start, end in spans[1:]:  # An unknown tag must fail here, and not among other lines.
+        tokenizers.source.split_header(text[start:end])
+    return _Line(header, text, spans)
 
 
 def _grouped(text: str, sentences: list[Span], most: int) -> list[Span]:
