@@ -72,7 +72,7 @@ def test_the_cache_of_a_wide_search_is_linear_in_its_beams():
         cache = jax.eval_shape(lambda: model.run(params, source, beams, 42, method=Seq2Seq.prepare))
         return sum(x.size for x in jax.tree.leaves((cache.decoding_states, cache.history)))
 
-    assert size(256) == 8 * size(32)
+    assert size(256) == 4 * size(64)
 
 
 def test_attention_is_made_a_few_long_lines_at_a_time(translator, monkeypatch):

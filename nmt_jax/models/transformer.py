@@ -14,7 +14,7 @@ from nmt_jax.models.dropout import Seeds, dropout
 from nmt_jax.models.layers import Dense, LayerNorm
 from nmt_jax.models.states import Cache, Encoded
 
-MOST_BEAMS_SHARING_A_HISTORY = 12
+MOST_BEAMS_SHARING_A_HISTORY = 32  # About where the two ways below take the same time on a CPU.
 ACTIVATIONS: dict[str, Any] = {
     "relu": jax.nn.relu,
     "swish": jax.nn.swish,
