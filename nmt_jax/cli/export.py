@@ -30,12 +30,12 @@ def run(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         raise UserError("CTranslate2 writes only to a local folder.")
 
     from nmt_jax.interop.ctranslate2 import export_ctranslate2
-    from nmt_jax.interop.huggingface.marian import export_marian
+    from nmt_jax.interop.huggingface.exporting import export_huggingface
     from nmt_jax.store.loading import load_model
 
     model = load_model(flags.model, flags.step)
     if flags.to == "ctranslate2":
         export_ctranslate2(model, output, flags.quantization)
     else:
-        export_marian(model, output)
+        export_huggingface(model, output)
     log.info("Exported %s to %s.", flags.model, output)

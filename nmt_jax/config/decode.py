@@ -10,6 +10,8 @@ DTYPES = ("auto", "float32", "bfloat16")
 
 @dataclass(frozen=True)
 class DecodeConfig:
+    source_language: str = option("", "The model's own code, or a plain one such as `en`.")
+    target_language: str = option("", "Likewise. A model with one direction needs neither.")
     beam_size: int = option(5, "Hypotheses kept at each step; 1 is greedy.", low=1, high=256)
     length_penalty: float = option(
         1.0,

@@ -16,6 +16,7 @@ ENCODERS = (
 DECODERS = ("transformer", "conditional", "attention", "simple")
 BRIDGES = ("zero", "pass_through", "initial_state", "learned")
 ATTENTIONS = ("multi_head", "additive", "multiplicative")
+ACTIVATIONS = ("relu", "swish", "gelu", "gelu_tanh")
 INITIALIZERS = ("glorot_uniform", "glorot_normal", "uniform")
 
 
@@ -34,6 +35,7 @@ class AttentionConfig:
     size: int = option(Like("width"), "Size of queries and keys, over all heads.", low=1)
     value_size: int = option(Like("size"), "Size of multi-head values, over all heads.", low=1)
     output_size: int = option(Like("width"), "Size of multi-head attention's result.", low=1)
+    scale_queries: bool = option(Like("scale_queries"), "By one over the root of a head's size.")
     dropout: float = rate(Like("attention_dropout"), "Dropout on the attention weights.")
 
 
@@ -57,14 +59,21 @@ class SideConfig:
     dropout: float = rate(Like("dropout"), "Dropout on a Transformer's input and residuals.")
     positions: str = option(
         _by_kind("sinusoidal", "none"),
-        "Position signal. The slowest wave of `sinusoidal_inclusive` has exactly rate 1/10,000.",
-        *("sinusoidal", "sinusoidal_inclusive", "learned", "none"),
+        "Position signal. The slowest wave of `sinusoidal_inclusive` has exactly rate 1/10,000. "
+        "`relative` is a learned bias on self-attention, as in T5.",
+        *("sinusoidal", "sinusoidal_inclusive", "learned", "relative", "none"),
     )
-    max_positions: int = option(300, "Rows of a learned position table.", low=2)
+    max_positions: int = option(300, "Learned positions.", low=2)
+    position_offset: int = option(0, "The first token's position.", low=0, high=1000)
+    relative_buckets: int = option(32, "Distances that `relative` tells apart.", low=4, high=1024)
+    relative_distance: int = option(128, "All those from here on count as one.", low=2)
     scale_embeddings: bool = option(True, "Multiply embeddings by the root of their size.")
+    scale_positions: bool = option(True, "That factor applies to learned positions too.")
+    embedding_norm: bool = option(False, "A norm after the embeddings and positions.")
     embedding_initializer: str = option("normal", "For embeddings.", "normal", *INITIALIZERS)
     feed_forward: int = option(Like("feed_forward"), "Inner size of feed-forward blocks.", low=1)
-    activation: str = option("relu", "Inside feed-forward blocks.", "relu", "swish", "gelu")
+    activation: str = option("relu", "Inside feed-forward blocks.", *ACTIVATIONS)
+    gated: bool = option(False, "The activation is multiplied by a second projection.")
     activation_dropout: float = rate(0.0, "Dropout inside feed-forward blocks.")
     before_block: tuple[str, ...] = option(
         Like("norm", lambda norm: ("norm",) if norm == "pre" else (), "by `norm`"),
@@ -129,7 +138,12 @@ class ModelConfig:
     )
     cell: str = option("gru", "The recurrent cell.", *CELLS)
     norm: str = option("pre", "Layer norm before or after Transformer blocks.", "pre", "post")
+    norm_kind: str = option("layer", "Of a Transformer. `rms` only scales.", "layer", "rms")
     norm_epsilon: float = option(1e-5, "Added to the variance in layer norm.", low=1e-30)
+    biases: bool = option(True, "In a Transformer's projections.")
+    output_bias: bool = option(Like("biases"), "In the output layer.")
+    scale_queries: bool = option(True, "Multi-head attention divides by the root of a head's size.")
+    scale_output: bool = option(False, "Divide the output layer's input by the root of its size.")
     dense_norm: bool = option(False, "Layer norm on an RNN's bridge, attention and readout.")
     dropout: float = rate(0.1, "The main dropout rate.")
     attention_dropout: float = rate(0.0, "Dropout on attention weights.")
@@ -165,6 +179,8 @@ class ModelConfig:
         for name, side in (("encoder", encoder), ("decoder", decoder)):
             if not side.recurrent:
                 _check_attention(f"model.{name}.self_attention", side.self_attention, side)
+            if side.positions == "relative":
+                _check_relative(f"model.{name}", side)
         if decoder.kind != "simple":
             _check_attention("model.decoder.attention", decoder.attention, decoder)
         if decoder.recurrent:
@@ -199,6 +215,13 @@ class ModelConfig:
                 f"model.bridge.kind=pass_through cannot copy the state of a {theirs.kind} of "
                 f"{theirs.size} into a {ours.kind} of {ours.size}. Use initial_state."
             )
+
+
+def _check_relative(name: str, side: SideConfig) -> None:
+    if side.recurrent:
+        raise UserError(f"{name}.positions=relative needs a Transformer's self-attention.")
+    if side.relative_distance <= side.relative_buckets // 2:
+        raise UserError(f"{name}.relative_distance must be over half of relative_buckets.")
 
 
 def _check_attention(name: str, attention: AttentionConfig, side: SideConfig) -> None:

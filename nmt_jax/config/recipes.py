@@ -87,9 +87,15 @@ def complete(chosen: Settings, recipe: Recipe, inherited: Settings | None = None
     else:
         batch_tokens = recipe.batch_tokens if recipe.rate else 1024
         defaults = inherited | FINE_TUNING | {"train.batch_tokens": batch_tokens}
+        # T5's weights differ a thousandfold in size, and adapters take the size of their matrix.
+        is_t5 = inherited.get("model.norm_kind") == "rms"
+        defaults["optimizer.relative"] = is_t5 or bool(chosen.get("train.lora_rank"))
         recipe = recipe._replace(epochs=FINE_TUNING_EPOCHS, steps=0)
     if not (chosen.get("train.max_steps") or chosen.get("train.max_epochs")):
         chosen = chosen | {"train.max_steps": recipe.steps, "train.max_epochs": recipe.epochs}
+    for name in ("source_language", "target_language"):
+        language = chosen.get(f"data.{name}") or defaults.get(f"decode.{name}", "")
+        defaults |= {f"data.{name}": language, f"decode.{name}": language}
     settings = defaults | chosen
     settings.setdefault("optimizer.learning_rate", _learning_rate(build(Config, settings), recipe))
     config = build(Config, settings | {"size": defaults.get("size", "auto")})
@@ -149,6 +155,8 @@ def _training_settings(chosen: Settings, recipe: Recipe) -> Settings:
 def _learning_rate(config: Config, recipe: Recipe) -> float:
     """Wider layers, and post-norm ones, need smaller steps."""
     model, optimizer = config.model, config.optimizer.name
+    if config.optimizer.relative:
+        return 1e-2
     if config.init_from and optimizer in ("adam", "muon", "rmsprop"):
         return 1e-4 * 512 / model.decoder.width
     standard = model.decoder.width == 512 and model.norm == "pre" and optimizer == recipe.optimizer

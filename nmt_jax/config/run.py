@@ -32,6 +32,8 @@ class DataConfig:
     )
     valid_source: str = option("", "Validation text. By default it is split off the corpus.")
     valid_target: tuple[str, ...] = option((), "Its references. The loss uses the first.")
+    source_language: str = option("", "A code such as `en`. It is stored with the model.")
+    target_language: str = option("", "Likewise. They pick a multilingual model's tags.")
     dataset: str = option("", "A named corpus.", "", "multi30k/tok", "multi30k/raw")
     dir: str = option("", "A local copy of the named corpus, used instead of the download.")
     vocab_size: int = option(8000, "Of the SentencePiece model that is trained.", low=300)
@@ -43,9 +45,14 @@ class DataConfig:
     tidy_sources: bool = option(
         True, "Sources lose invisible characters and odd spaces, as they do when translating."
     )
+    add_characters: bool = option(True, "With init_from: add those that its tokenizer lacks.")
     check_pairing: bool = option(True, "Refuse files that look shifted, swapped or the same.")
     source: TokenizerConfig
     target: TokenizerConfig
+
+    @property
+    def languages(self) -> tuple[str, str]:
+        return self.source_language, self.target_language
 
     def __post_init__(self) -> None:
         corpora = len(self.train_source)
@@ -82,6 +89,7 @@ class OptimizerConfig:
         *("muon", "adam", "adadelta", "adagrad", "rmsprop", "sgd", "momentum"),
     )
     learning_rate: float = option(1e-3, "The rate at the end of the warm-up.", low=0)
+    relative: bool = option(False, "Steps are in proportion to each matrix's or vector's own size.")
     beta1: float = option(0.9, "Adam's first moment, or the momentum.", low=0, high=0.9999)
     beta2: float = option(0.98, "Decay of the second moment.", low=0, high=0.999999)
     epsilon: float = option(1e-8, "Keeps adaptive optimisers from dividing by zero.", low=1e-30)
@@ -119,7 +127,11 @@ class TrainConfig:
     average_rate: float = option(
         10.0, "The running average moves this/step towards the weights; 0 turns it off.", low=0
     )
-    dtype: str = option("auto", "Of the computation. Weights are always float32.", *DTYPES)
+    lora_rank: int = option(
+        0, "With init_from: train only adapters of this rank.", low=0, high=1024
+    )
+    rematerialize: bool = option(False, "Saves a Transformer's memory, for a third more time.")
+    dtype: str = option("auto", "Of the computation. Weights that train are float32.", *DTYPES)
     log_every: int = option(100, "Updates between training records.", low=1)
     validate_every: int = option(0, "Updates between validations; 0 suits the run.", low=0)
     checkpoint_every: int = option(1000, "Updates between checkpoints.", low=1)
@@ -140,6 +152,10 @@ class Config:
     schedule: ScheduleConfig
     train: TrainConfig
     decode: DecodeConfig
+
+    def __post_init__(self) -> None:
+        if self.train.lora_rank and not self.init_from:
+            raise UserError("train.lora_rank adapts a trained model. Name one with init_from.")
 
     @property
     def longest_pair(self) -> tuple[float, float]:

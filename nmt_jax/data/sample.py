@@ -11,7 +11,7 @@ from nmt_jax.config import Config, Settings
 from nmt_jax.data.corpus import Corpus
 from nmt_jax.data.token_cache import length_faults, tidied
 from nmt_jax.errors import UserError
-from nmt_jax.text.pair import Tokenizers
+from nmt_jax.text.languages import Direction
 from nmt_jax.text.sentences import sentence_spans
 from nmt_jax.text.tokenizer import Tokenizer
 from nmt_jax.text.words import Words
@@ -24,11 +24,11 @@ _SHARE_OF_PARAGRAPHS = 0.25
 
 
 class EncodedSample:
-    def __init__(self, corpus: Corpus, tokenizers: Tokenizers, config: Config) -> None:
-        self._corpus, self._tokenizers, self._config = corpus, tokenizers, config
-        rows = tidied(corpus.survey.sample[:_PAIRS], tokenizers.source, config)
+    def __init__(self, corpus: Corpus, direction: Direction, config: Config) -> None:
+        self._corpus, self._tokenizers, self._config = corpus, direction.tokenizers, config
+        rows = tidied(corpus.survey.sample[:_PAIRS], direction.tokenizers.source, config)
         self._texts = list(zip(*rows, strict=True))
-        self._ids = [x.encode(lines) for x, lines in zip(tokenizers, self._texts, strict=True)]
+        self._ids = direction.pairs(rows)
 
     def check_tokenizers_fit(self) -> None:
         source, target = self._tokenizers

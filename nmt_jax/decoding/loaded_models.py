@@ -10,7 +10,8 @@ from jax.sharding import PartitionSpec
 
 from nmt_jax import hardware, runtime
 from nmt_jax.decoding.ensemble import Ensemble
-from nmt_jax.models.seq2seq import Params, for_search
+from nmt_jax.models.seq2seq import for_search
+from nmt_jax.models.weights import Params
 from nmt_jax.store.model_directory import StoredModel
 
 MOST_PROGRAMS = 24  # Of one function. Each takes megabytes, and hundreds of memory mappings.
@@ -32,13 +33,17 @@ class LoadedModels:
 
     def set_weights(self, weights: Sequence[Params]) -> None:
         weights = [for_search(params) for params in weights]
-        # Matrices are cast once here rather than at every step.
-        cast = jax.tree.map(
-            lambda x: x.astype(self.dtype, copy=False) if x.ndim == 2 else x, weights
-        )
+        cast = jax.tree.map(self._cast, weights)
         everywhere = jax.sharding.NamedSharding(self._mesh, PartitionSpec())
         with runtime.on_out_of_memory("The model's weights do not fit."):
             self._weights = jax.device_put(cast, everywhere)
+
+    def _cast(self, weight: np.ndarray) -> np.ndarray:
+        """Matrices are narrowed once, here. Those stored in 16 bits widen only as they are read."""
+        if weight.ndim < 2:
+            return weight.astype(np.float32, copy=False)
+        is_narrower = weight.itemsize < self.dtype.itemsize
+        return weight if is_narrower else weight.astype(self.dtype, copy=False)
 
     def for_each_member(self, sources: Sequence[list[int]]) -> list[Sequence[list[int]]]:
         """The first member's source ids, in the direction that each member reads."""

@@ -11,10 +11,9 @@ from nmt_jax.decoding.scorer import Pair
 from nmt_jax.decoding.searcher import Query
 from nmt_jax.errors import UserError
 from nmt_jax.text.characters import LINE_BREAK, has_letters, visible
+from nmt_jax.text.languages import Direction
 from nmt_jax.text.lines import MAX_LINE_CHARACTERS, is_blank
-from nmt_jax.text.pair import Tokenizers
 from nmt_jax.text.sentences import Span, halves, sentence_spans
-from nmt_jax.text.tokenizer import Tokenizer
 
 
 class Request(NamedTuple):
@@ -59,30 +58,30 @@ def _check_text(text: Any) -> None:
 
 
 def prepare(
-    requests: Sequence[Request], tokenizers: Tokenizers, config: DecodeConfig
+    requests: Sequence[Request], direction: Direction, config: DecodeConfig
 ) -> list[Prepared]:
     """A bad request gets an error, and does not affect the others."""
-    source, lines, errors = tokenizers.source, dict[int, _Line](), dict[int, str]()
+    lines, errors = dict[int, _Line](), dict[int, str]()
     for index, request in enumerate(requests):
         try:
-            lines[index] = _cut(request, tokenizers, config)
+            lines[index] = _cut(request, direction, config)
         except UserError as error:
             errors[index] = str(error)
     # One call for all the lines is many times faster than one each.
-    texts = [_for_model(x, span, source, config) for x in lines.values() for span in x.spans]
-    encoded, prepared = iter(source.encode(texts)), []
+    texts = [_for_model(x, span, direction, config) for x in lines.values() for span in x.spans]
+    encoded, prepared = iter(direction.sources(texts)), []
     for index, request in enumerate(requests):
         if index in errors:
             prepared.append(Prepared(error=errors[index]))
         else:
             parts = [(span, next(encoded)) for span in lines[index].spans]
-            prepared.append(_assemble(request, lines[index], parts, tokenizers, config))
+            prepared.append(_assemble(request, lines[index], parts, direction, config))
     return prepared
 
 
 def encode_pairs(
     rows: Sequence[tuple[str, str, int]],
-    tokenizers: Tokenizers,
+    direction: Direction,
     limits: Sequence[float],
     as_is: bool,
 ) -> list[Pair]:
@@ -91,10 +90,11 @@ def encode_pairs(
         try:
             _check_text(source)
             _check_text(target)
+            direction.check(source)
         except UserError as error:
             raise UserError(f"Line {number}: {error}") from None
-    sources = [row[0] if as_is else tokenizers.source.tidy(row[0]) for row in rows]
-    sides = tokenizers.source.encode(sources), tokenizers.target.encode([row[1] for row in rows])
+    tidy = str if as_is else direction.tokenizers.source.tidy
+    sides = direction.pairs([(tidy(source), target) for source, target, _ in rows])
     for side, longest in zip(sides, limits, strict=True):
         for (_, _, number), ids in zip(rows, side, strict=True):
             if len(ids) > (limit := min(longest, MAX_TOKENS)):
@@ -102,13 +102,18 @@ def encode_pairs(
     return list(zip(*sides, strict=True))
 
 
-def _cut(request: Request, tokenizers: Tokenizers, config: DecodeConfig) -> _Line:
+def _cut(request: Request, direction: Direction, config: DecodeConfig) -> _Line:
+    tokenizers = direction.tokenizers
     _check_text(request.text)
     _check_text(request.prefix)
     if tokenizers.target.right_to_left and not is_blank(request.prefix):
         raise UserError("this model writes right to left, so it cannot be given a prefix.")
     text = request.text if config.as_is else visible(request.text)
     header, body = tokenizers.source.split_header(text.lstrip())
+    if not header and (header := direction.languages.header(body)):
+        body = body.removeprefix(header)
+    if not (is_blank(body) and is_blank(request.prefix)):
+        direction.check(header)
     if config.as_is:
         whole = body if header else text
         return _Line(header, whole, [] if is_blank(body) else [(0, len(whole))])
@@ -116,7 +121,9 @@ def _cut(request: Request, tokenizers: Tokenizers, config: DecodeConfig) -> _Lin
         text = text[: len(text) - len(text.lstrip())] + body.lstrip(" ")
     if not has_letters(text) and is_blank(request.prefix):
         return _Line(header, text if header else request.text, [])
-    spans = _grouped(text, sentence_spans(text), config.sentences_at_once)
+    spans = _grouped(
+        text, sentence_spans(text, direction.source_language), config.sentences_at_once
+    )
     for start, end in spans[1:]:  # An unknown tag must fail here, and not among other lines.
         tokenizers.source.split_header(text[start:end])
     return _Line(header, text, spans)
@@ -135,13 +142,13 @@ def _grouped(text: str, sentences: list[Span], most: int) -> list[Span]:
     return [(group[0][0], group[-1][1]) for group in groups]
 
 
-def _for_model(line: _Line, span: Span, source: Tokenizer, config: DecodeConfig) -> str:
+def _for_model(line: _Line, span: Span, direction: Direction, config: DecodeConfig) -> str:
     text = line.header + line.text[span[0] : span[1]]
-    return text if config.as_is else source.tidy(text)
+    return text if config.as_is else direction.tokenizers.source.tidy(text)
 
 
 def _within_limit(
-    line: _Line, span: Span, ids: list[int], source: Tokenizer, config: DecodeConfig
+    line: _Line, span: Span, ids: list[int], direction: Direction, config: DecodeConfig
 ) -> list[tuple[Span, list[int]]]:
     """Cuts what is too long into its sentences, and those at commas or spaces."""
     start, end = span
@@ -149,21 +156,21 @@ def _within_limit(
         return [(span, ids)]
     spans = [(start + a, start + b) for a, b in sentence_spans(line.text[start:end])]
     spans = halves(line.text, span) if spans == [span] else spans
-    encoded = source.encode([_for_model(line, part, source, config) for part in spans])
+    encoded = direction.sources([_for_model(line, part, direction, config) for part in spans])
     parts = zip(spans, encoded, strict=True)
-    return [fitting for part in parts for fitting in _within_limit(line, *part, source, config)]
+    return [fitting for part in parts for fitting in _within_limit(line, *part, direction, config)]
 
 
 def _assemble(
     request: Request,
     line: _Line,
     parts: list[tuple[Span, list[int]]],
-    tokenizers: Tokenizers,
+    direction: Direction,
     config: DecodeConfig,
 ) -> Prepared:
-    fitting = [x for part in parts for x in _within_limit(line, *part, tokenizers.source, config)]
+    fitting = [x for part in parts for x in _within_limit(line, *part, direction, config)]
     whole_prefix = config.as_is or config.sentences_at_once > 1
-    forced = _forced(request.prefix, 1 if whole_prefix else len(fitting), tokenizers.target)
+    forced = _forced(request.prefix, 1 if whole_prefix else len(fitting), direction)
     pieces, done = [], 0
     for index, ((start, end), ids) in enumerate(fitting):
         gap, text, done = line.text[done:start], line.text[start:end], end
@@ -172,11 +179,12 @@ def _assemble(
         prefix = forced[index] if index < len(forced) else []
         seed = 0 if config.method == "beam" else _seed(config.seed, request.number, index)
         is_copied = not (config.as_is or prefix or has_letters(text))
-        pieces.append(Piece(gap, text, None if is_copied else Query(ids, prefix, seed)))
+        query = Query(ids, direction.start + prefix, seed, len(direction.start))
+        pieces.append(Piece(gap, text, None if is_copied else query))
     return Prepared(pieces, line.text[done:], is_split=len(fitting) > len(parts))
 
 
-def _forced(prefix: str, pieces: int, target: Tokenizer) -> list[list[int]]:
+def _forced(prefix: str, pieces: int, direction: Direction) -> list[list[int]]:
     """A sentence of the prefix for each piece. All but the last are whole, and so must end."""
     if is_blank(prefix) or not pieces:
         return []
@@ -184,7 +192,7 @@ def _forced(prefix: str, pieces: int, target: Tokenizer) -> list[list[int]]:
     texts = [
         prefix[start:end].strip() for start, end in zip(starts, [*starts[1:], None], strict=True)
     ]
-    *whole, begun = target.encode(texts)
+    *whole, begun = direction.tokenizers.target.encode(texts)
     return [*whole, begun[:-1]]
 
 

@@ -17,7 +17,7 @@ from nmt_jax.text.tokenizer import Tokenizer
 WARNINGS = {
     "cut": "the translation reached the length limit, and was cut there",
     "split": "it has more tokens than max_source_length allows, so it was translated in parts",
-    "broken_character": "the model spelt part of a character, which was left out",
+    "broken_character": "the model wrote an unknown or broken character, which was left out",
 }
 
 

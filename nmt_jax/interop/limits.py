@@ -1,7 +1,5 @@
 """Refusing to export a model that the other tool cannot express."""
 
-from collections.abc import Collection
-
 from nmt_jax.config.model import SideConfig
 from nmt_jax.errors import UserError
 from nmt_jax.store.model_directory import StoredModel
@@ -18,16 +16,11 @@ def norm_place(side: SideConfig) -> str | None:
     return places.get((side.before_block.count("norm") == 1, after))
 
 
-def check_standard_transformer(model: StoredModel, tool: str, norms: Collection[str]) -> None:
+def check_standard_transformer(model: StoredModel, tool: str) -> None:
     encoder, decoder = model.config.encoder, model.config.decoder
     require(model.config.is_transformer, tool, "a Transformer encoder and decoder")
     require(encoder.width == decoder.width, tool, "one width for encoder and decoder")
-    placed = {norm_place(encoder), norm_place(decoder)} <= set(norms)
-    require(placed, tool, " or ".join(f"model.norm={norm}" for norm in norms))
-    for attention in (encoder.self_attention, decoder.self_attention, decoder.attention):
-        square = attention.size == attention.value_size == decoder.width
-        require(square, tool, "attention keys and values as wide as the model")
-    same_heads = decoder.self_attention.heads == decoder.attention.heads
-    require(same_heads, tool, "one number of heads in the decoder")
+    placed = None not in (norm_place(encoder), norm_place(decoder))
+    require(placed, tool, "model.norm=pre or model.norm=post")
     reversed_ = any(tokenizer.right_to_left for tokenizer in model.tokenizers)
     require(not reversed_, tool, "text read and written left to right")

@@ -1,5 +1,7 @@
 """Additive, multiplicative and multi-head attention. The first two have a single head."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
@@ -14,6 +16,13 @@ from nmt_jax.models.weights import Role, by_initializer, weight
 KeysAndValues = tuple[jax.Array, jax.Array]
 ATTENTION_MAPS = "attention"  # The Flax collection that receives attention weights on request.
 _MASKED = -1e9
+
+
+class View(NamedTuple):
+    """Which keys each query sees, and how it favours them by their distance."""
+
+    mask: jax.Array  # [rows, queries or 1, keys]
+    bias: jax.Array | None = None  # [heads, queries or 1, keys]
 
 
 def _split_heads(x: jax.Array, config: AttentionConfig) -> jax.Array:
@@ -33,6 +42,7 @@ class AttentionMemory(nn.Module):
     config: AttentionConfig
     norm_epsilon: float | None = None
     key_dropout: float = 0.0
+    biases: bool = True
 
     @nn.compact
     def __call__(self, memory: jax.Array, seeds: Seeds) -> KeysAndValues:
@@ -41,7 +51,7 @@ class AttentionMemory(nn.Module):
         project = Dense(config.size, self.norm_epsilon, config.kind == "additive", name="key")
         keys = project(dropout(self, "keys", memory, self.key_dropout, seeds))
         if config.kind == "multi_head":
-            values = Dense(config.value_size, name="value")(memory)
+            values = Dense(config.value_size, offset=self.biases, name="value")(memory)
         keys, values = _split_heads(keys, config), _split_heads(values, config)
         return keys if config.kind == "additive" else keys.swapaxes(2, 3), values
 
@@ -49,19 +59,21 @@ class AttentionMemory(nn.Module):
 class Attention(nn.Module):
     config: AttentionConfig
     norm_epsilon: float | None = None
+    biases: bool = True
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, memory: KeysAndValues, mask: jax.Array, seeds: Seeds
+        self, x: jax.Array, memory: KeysAndValues, view: View, seeds: Seeds
     ) -> tuple[jax.Array, jax.Array]:
-        """For x [rows, queries, size] and a mask [rows, queries or 1, keys].
+        """For x [rows, queries, size].
 
         Returns the context [rows, queries, size] and the weights [rows, heads, queries, keys].
         """
         config, (keys, values) = self.config, memory
         multi_head = config.kind == "multi_head"
-        queries = Dense(config.size, None if multi_head else self.norm_epsilon, name="query")(x)
-        if multi_head:
+        epsilon = None if multi_head else self.norm_epsilon
+        queries = Dense(config.size, epsilon, self.biases, name="query")(x)
+        if multi_head and config.scale_queries:
             queries *= (config.size // config.heads) ** -0.5
         queries = _split_heads(queries, config)
         if config.kind == "additive":
@@ -69,7 +81,11 @@ class Attention(nn.Module):
             scores = _additive_scores(queries, keys, vector)
         else:
             scores = queries @ keys
-        weights = softmax(jnp.where(mask[:, None], scores, _MASKED))
+        if view.bias is not None:
+            scores += view.bias.astype(scores.dtype)
+        weights = softmax(jnp.where(view.mask[:, None], scores, _MASKED))
         dropped = dropout(self, "weights", weights, config.dropout, seeds)
         context = (dropped @ values).swapaxes(1, 2).reshape(*x.shape[:2], -1)
-        return Dense(config.output_size, name="output")(context) if multi_head else context, weights
+        if multi_head:
+            context = Dense(config.output_size, offset=self.biases, name="output")(context)
+        return context, weights

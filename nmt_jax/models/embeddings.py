@@ -1,4 +1,4 @@
-"""Token embeddings with their position signal."""
+"""Token tables, and embeddings with their position signal."""
 
 import math
 from typing import Any
@@ -6,41 +6,66 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
+from flax import struct
 
-from nmt_jax.config.model import SideConfig
+from nmt_jax.config.model import ModelConfig, SideConfig
+from nmt_jax.models.layers import transformer_norm
+from nmt_jax.models.positions import sinusoids
 from nmt_jax.models.weights import Role, embeddings_of, weight
 
 
-def sinusoids(positions: Any, size: int, inclusive: bool) -> jax.Array:
-    """[..., size]: all the sines, then all the cosines, then a zero if `size` is odd."""
-    waves = size // 2
-    rates = 10_000.0 ** (-jnp.arange(waves) / max(1, waves - inclusive))
-    angles = positions[..., None] * rates
-    odd = jnp.zeros((*positions.shape, size % 2))
-    return jnp.concatenate([jnp.sin(angles), jnp.cos(angles), odd], axis=-1)
+class Table(struct.PyTreeNode):
+    """A vector for each token."""
+
+    stored: jax.Array  # [vocabulary, size], or its transpose
+    is_transposed: bool = struct.field(pytree_node=False)
+    last_rows: jax.Array | None  # They replace the stored ones, and train while those are frozen.
+
+    @property
+    def frozen_rows(self) -> int:
+        rows = self.stored.shape[self.is_transposed]
+        return 0 if self.last_rows is None else rows - len(self.last_rows)
+
+    def whole(self) -> jax.Array:
+        table = self.stored.T if self.is_transposed else self.stored
+        if self.last_rows is None:
+            return table
+        return jnp.concatenate([table[: self.frozen_rows].astype(jnp.float32), self.last_rows])
+
+    def look_up(self, ids: jax.Array) -> jax.Array:
+        if self.is_transposed:  # Taking whole columns would make XLA transpose the table first.
+            x = self.stored.at[jnp.arange(len(self.stored)), ids[..., None]].get(mode="clip")
+        else:
+            x = jnp.take(self.stored, ids, axis=0, mode="clip")
+        if self.last_rows is None:
+            return x.astype(jnp.float32)
+        own = jnp.take(self.last_rows, ids - self.frozen_rows, axis=0, mode="clip")
+        return jnp.where(ids[..., None] < self.frozen_rows, x.astype(jnp.float32), own)
 
 
 class Embedding(nn.Module):
     """Takes its token table as an argument, so that the model can share one."""
 
-    config: SideConfig
+    model: ModelConfig
+    side: SideConfig
     dtype: Any
 
     @nn.compact
-    def __call__(self, table: jax.Array, ids: jax.Array, positions: jax.Array) -> jax.Array:
+    def __call__(self, table: Table, ids: jax.Array, positions: jax.Array) -> jax.Array:
         """`positions` has the shape of `ids`, or is one number for them all."""
-        config = self.config
-        x = jnp.take(table, ids, axis=0, mode="clip").astype(jnp.float32)
-        if config.positions == "learned":
-            shape = config.max_positions, config.width
-            learned = weight(self, "position_table", shape, Role.TABLE, embeddings_of(config))
-            x += jnp.take(learned, positions, axis=0, mode="clip")
-        if config.scale_embeddings:
-            x *= math.sqrt(config.width)
-        if config.positions.startswith("sinusoidal"):
-            inclusive = config.positions == "sinusoidal_inclusive"
+        side = self.side
+        scale = math.sqrt(side.width) if side.scale_embeddings else 1
+        x = table.look_up(ids) * scale
+        if side.positions == "learned":
+            shape = side.position_offset + side.max_positions, side.width
+            learned = weight(self, "position_table", shape, Role.TABLE, embeddings_of(side))
+            own = jnp.take(learned, positions + side.position_offset, axis=0, mode="clip")
+            x += own.astype(x.dtype) * (scale if side.scale_positions else 1)
+        elif side.positions.startswith("sinusoidal"):
             if positions.ndim:  # Looking up one row's worth is cheaper than a sine for each token.
-                x += sinusoids(jnp.arange(ids.shape[-1]), config.width, inclusive)[positions]
+                x += sinusoids(jnp.arange(ids.shape[-1]), side)[positions]
             else:
-                x += sinusoids(positions, config.width, inclusive)
+                x += sinusoids(positions, side)
+        if side.embedding_norm:
+            x = transformer_norm(self.model)(x)
         return x.astype(self.dtype)

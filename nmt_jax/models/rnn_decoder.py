@@ -13,7 +13,7 @@ from flax import linen as nn
 from flax import struct
 
 from nmt_jax.config.model import ModelConfig
-from nmt_jax.models.attention import ATTENTION_MAPS, Attention, AttentionMemory
+from nmt_jax.models.attention import ATTENTION_MAPS, Attention, AttentionMemory, View
 from nmt_jax.models.bridges import Bridge
 from nmt_jax.models.cells import Cell, CellInput, Projected
 from nmt_jax.models.dropout import Seeds, dropout
@@ -42,11 +42,11 @@ class DecoderStep(nn.Module):
     ) -> tuple[DecoderState, StepOutput]:
         config, cells = self.model.decoder, list(state.cells)
         attend = Attention(config.attention, self.model.dense_norm_epsilon, name="attention")
-        keys_and_values, mask = memory
+        keys_and_values, view = memory
         context = weights = None
         if config.kind == "conditional":
             query, cells[0] = Cell(config.cell, name="query_cell")(projected, cells[0], seeds)
-            context, weights = attend(query, keys_and_values, mask, seeds)
+            context, weights = attend(query, keys_and_values, view, seeds)
             projected = CellInput(config.cell, name="context_input")(context, seeds)
         elif state.context is not None:
             fed = CellInput(config.cell, bias=False, name="context_input")(state.context, seeds)
@@ -57,7 +57,7 @@ class DecoderStep(nn.Module):
             if layer + 1 < config.layers:
                 projected = CellInput(config.cell, name=f"input_{layer + 1}")(hidden, seeds)
         if config.kind == "attention":
-            context, weights = attend(hidden, keys_and_values, mask, seeds)
+            context, weights = attend(hidden, keys_and_values, view, seeds)
         fed_back = context if config.kind == "attention" else None
         return DecoderState(cells, fed_back), StepOutput(hidden, context, weights)
 
@@ -112,7 +112,7 @@ class RecurrentDecoder(nn.Module):
             rows, _, size = encoded.memory.shape
             size = config.attention.output_size if config.attention.kind == "multi_head" else size
             context = jnp.zeros((rows, size), encoded.memory.dtype)
-        memory = keys_and_values, encoded.segments[:, None] > 0
+        memory = keys_and_values, View(encoded.segments[:, None] > 0)
         state = DecoderState(self.bridge(encoded), context)
         return Cache(memory, jax.tree.map(lambda x: jnp.repeat(x[:, None], beams, 1), state))
 

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
-from flax import struct, traverse_util
+from flax import struct
 
 from nmt_jax.arrays.tokens import Tokens
 from nmt_jax.config.model import ModelConfig
+from nmt_jax.models.adapters import LAST_ROWS
 from nmt_jax.models.dropout import Seeds, dropout
-from nmt_jax.models.embeddings import Embedding
+from nmt_jax.models.embeddings import Embedding, Table
 from nmt_jax.models.rnn_decoder import RecurrentDecoder
 from nmt_jax.models.rnn_encoder import RecurrentEncoder
 from nmt_jax.models.states import Cache, Encoded
@@ -21,17 +22,19 @@ from nmt_jax.models.transformer import TransformerDecoder, TransformerEncoder
 from nmt_jax.models.weights import (
     DECLARATIONS,
     Declaration,
+    Params,
     Role,
     Start,
     by_initializer,
+    by_path,
     embeddings_of,
+    nested,
     weight,
     zeros,
 )
 
-Params = dict[str, Any]
 NEVER = -1e4  # As a token's output bias, this takes it out of the distribution.
-_OUTPUT_KERNEL = "output_kernel"
+_TRANSPOSED = "_transposed"
 
 
 class Decoder(Protocol):
@@ -52,6 +55,7 @@ class Decoder(Protocol):
 class OutputLayer(struct.PyTreeNode):
     table: jax.Array  # [vocabulary, size]
     bias: jax.Array  # [vocabulary]
+    frozen_rows: int = struct.field(default=0, pytree_node=False)  # These need no gradient.
 
     def __call__(self, features: jax.Array, stored_as: Any = jnp.float32) -> jax.Array:
         """Float32 logits. If stored in a narrower type, they are widened only as they are read."""
@@ -66,13 +70,18 @@ class Seq2Seq(nn.Module):
     target_vocab_size: int
     bos: int
     dtype: Any = jnp.float32
+    rematerialize: bool = False
 
     def setup(self) -> None:
         config, encoder, decoder = self.config, self.config.encoder, self.config.decoder
         vocab_size = self.target_vocab_size
 
-        def table(name: str, rows: int, size: int, start: Start) -> jax.Array:
-            return weight(self, f"{name}_table", (rows, size), Role.TABLE, start)
+        def table(name: str, rows: int, size: int, start: Start) -> Table:
+            name = f"{name}_table"
+            last_rows = self.get_variable("params", name + LAST_ROWS)
+            if self.has_variable("params", name + _TRANSPOSED):
+                return Table(self.get_variable("params", name + _TRANSPOSED), True, last_rows)
+            return Table(weight(self, name, (rows, size), Role.TABLE, start), False, last_rows)
 
         self.target_embeddings = table("target", vocab_size, decoder.width, embeddings_of(decoder))
         self.source_embeddings = (
@@ -85,12 +94,22 @@ class Seq2Seq(nn.Module):
             if config.tie_softmax
             else table("output", vocab_size, decoder.output_size, by_initializer)
         )
-        self.bias = weight(self, "output_bias", (vocab_size,), Role.VECTOR, zeros)
-        self.source_embedding = Embedding(encoder, self.dtype)
-        self.target_embedding = Embedding(decoder, self.dtype)
-        self.encoder = (RecurrentEncoder if encoder.recurrent else TransformerEncoder)(config)
+        self.bias = (
+            weight(self, "output_bias", (vocab_size,), Role.VECTOR, zeros)
+            if config.output_bias
+            else jnp.zeros(vocab_size)
+        )
+        self.source_embedding = Embedding(config, encoder, self.dtype)
+        self.target_embedding = Embedding(config, decoder, self.dtype)
+        self.encoder = (
+            RecurrentEncoder(config)
+            if encoder.recurrent
+            else TransformerEncoder(config, self.rematerialize)
+        )
         self.decoder: Decoder = (
-            RecurrentDecoder(config) if decoder.recurrent else TransformerDecoder(config)
+            RecurrentDecoder(config)
+            if decoder.recurrent
+            else TransformerDecoder(config, self.rematerialize)
         )
 
     @nn.nowrap
@@ -118,7 +137,7 @@ class Seq2Seq(nn.Module):
         x = self.target_embedding(self.target_embeddings, previous, target.positions)
         features = self.decoder(x, target.segments, self.encode(source, seeds), seeds)
         features = dropout(self, "features", features, self.config.logit_dropout, seeds)
-        return features, OutputLayer(self.output_embeddings, self.bias)
+        return self._output(features)
 
     def prepare(self, source: Tokens, beams: int, steps: int) -> Cache:
         return self.decoder.prepare(self.encode(source), beams, steps)
@@ -127,9 +146,15 @@ class Seq2Seq(nn.Module):
         """From the last ids [sentences, beams] to logits [sentences, beams, vocabulary]."""
         x = self.target_embedding(self.target_embeddings, ids, time)
         features, cache = self.decoder.step(x, time, cache)
-        kernel: jax.Array | None = self.get_variable("params", _OUTPUT_KERNEL)
-        table = self.output_embeddings if kernel is None else kernel.T
-        return OutputLayer(table, self.bias)(features), cache
+        features, output_layer = self._output(features)
+        return output_layer(features), cache
+
+    @nn.nowrap
+    def _output(self, features: jax.Array) -> tuple[jax.Array, OutputLayer]:
+        if self.config.scale_output:
+            features *= features.shape[-1] ** -0.5
+        table = self.output_embeddings
+        return features, OutputLayer(table.whole(), self.bias, table.frozen_rows)
 
 
 @functools.lru_cache(maxsize=8)
@@ -137,7 +162,7 @@ def declarations(model: Seq2Seq) -> dict[str, Declaration]:
     """Every weight of the model, by a path such as `decoder/last/norm/scale`."""
     tokens = Tokens(*np.ones((3, 1, 2), np.int32))
     _, variables = jax.eval_shape(lambda: model.init_with_output({}, tokens, tokens))
-    return traverse_util.flatten_dict(variables[DECLARATIONS], sep="/")
+    return by_path(variables[DECLARATIONS])
 
 
 def initial_weights(model: Seq2Seq, seed: int) -> Params:
@@ -146,10 +171,15 @@ def initial_weights(model: Seq2Seq, seed: int) -> Params:
     for path, declared in declarations(model).items():
         random = np.random.default_rng([seed, zlib.crc32(path.encode())])
         weights[path] = declared.start(random, declared.shape, model.config).astype(np.float32)
-    return traverse_util.unflatten_dict(weights, sep="/")
+    return nested(weights)
+
+
+def output_table_name(params: Params) -> str:
+    return "output_table" if "output_table" in params else "target_table"
 
 
 def for_search(params: Params) -> Params:
-    """Adds a transposed output table, which the thin products of a search read twice as fast."""
-    table = params["output_table" if "output_table" in params else "target_table"]
-    return params | {_OUTPUT_KERNEL: np.ascontiguousarray(table.T)}
+    """With the output table transposed, which the thin products of a search read twice as fast."""
+    params, name = dict(params), output_table_name(params)
+    params[name + _TRANSPOSED] = np.ascontiguousarray(params.pop(name).T)
+    return params

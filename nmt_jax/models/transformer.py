@@ -5,13 +5,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 
 from nmt_jax.arrays.tokens import same_sentence
 from nmt_jax.config.model import AttentionConfig, ModelConfig, SideConfig
-from nmt_jax.models.attention import ATTENTION_MAPS, Attention, AttentionMemory, KeysAndValues
+from nmt_jax.models.attention import (
+    ATTENTION_MAPS,
+    Attention,
+    AttentionMemory,
+    KeysAndValues,
+    View,
+)
 from nmt_jax.models.dropout import Seeds, dropout
-from nmt_jax.models.layers import Dense, LayerNorm
+from nmt_jax.models.layers import Dense, transformer_norm
+from nmt_jax.models.positions import RelativeBias
 from nmt_jax.models.states import Cache, Encoded
 
 MOST_BEAMS_SHARING_A_HISTORY = 32  # About where the two ways below take the same time on a CPU.
@@ -19,6 +27,7 @@ ACTIVATIONS: dict[str, Any] = {
     "relu": jax.nn.relu,
     "swish": jax.nn.swish,
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "gelu_tanh": jax.nn.gelu,
 }
 
 
@@ -27,11 +36,11 @@ class Wiring(nn.Module):
 
     steps: tuple[str, ...]
     dropout: float
-    norm_epsilon: float
+    model: ModelConfig
 
     @nn.compact
     def __call__(self, x: jax.Array, seeds: Seeds, residual: Any = None) -> jax.Array:
-        norm = LayerNorm(self.norm_epsilon, name="norm")
+        norm = transformer_norm(self.model)
         for index, step in enumerate(self.steps):
             if step == "norm":
                 x = norm(x)
@@ -44,21 +53,23 @@ class Wiring(nn.Module):
 
 class Block(nn.Module):
     side: SideConfig
-    norm_epsilon: float
+    model: ModelConfig
 
     def setup(self) -> None:
-        self.before = Wiring(self.side.before_block, self.side.dropout, self.norm_epsilon)
-        self.after = Wiring(self.side.after_block, self.side.dropout, self.norm_epsilon)
+        self.before = Wiring(self.side.before_block, self.side.dropout, self.model)
+        self.after = Wiring(self.side.after_block, self.side.dropout, self.model)
 
 
 class FeedForward(Block):
     @nn.compact
     def __call__(self, x: jax.Array, seeds: Seeds) -> jax.Array:
-        side = self.side
-        hidden = Dense(side.feed_forward, name="inner")(self.before(x, seeds))
-        hidden = ACTIVATIONS[side.activation](hidden)
+        side, dense = self.side, functools.partial(Dense, offset=self.model.biases)
+        y = self.before(x, seeds)
+        hidden = ACTIVATIONS[side.activation](dense(side.feed_forward, name="inner")(y))
+        if side.gated:
+            hidden *= dense(side.feed_forward, name="gated")(y)
         hidden = dropout(self, "hidden", hidden, side.activation_dropout, seeds)
-        return self.after(Dense(side.width, name="output")(hidden), seeds, x)
+        return self.after(dense(side.width, name="output")(hidden), seeds, x)
 
 
 class AttentionBlock(Block):
@@ -66,66 +77,79 @@ class AttentionBlock(Block):
 
     def setup(self) -> None:
         super().setup()
-        self.memory = AttentionMemory(self.config)
-        self.attention = Attention(self.config)
+        self.memory = AttentionMemory(self.config, biases=self.model.biases)
+        self.attention = Attention(self.config, biases=self.model.biases)
 
     def __call__(
-        self, x: jax.Array, memory: KeysAndValues | None, mask: jax.Array, seeds: Seeds
+        self, x: jax.Array, source: jax.Array | None, view: View, seeds: Seeds
     ) -> jax.Array:
-        """Attends to `memory`, or without one to `x` itself."""
+        """Attends to `source`, or without one to `x` itself."""
         y = self.before(x, seeds)
-        y, weights = self.attention(y, memory or self.memory(y, seeds), mask, seeds)
+        memory = self.memory(y if source is None else source, seeds)
+        y, weights = self.attention(y, memory, view, seeds)
         self.sow(ATTENTION_MAPS, "weights", weights)
         return self.after(y, seeds, x)
 
+    def consult(self, x: jax.Array, memory: KeysAndValues, view: View) -> jax.Array:
+        """Attention to the source for one step."""
+        return self.after(self.attention(self.before(x, None), memory, view, None)[0], None, x)
+
     def extend(
-        self, x: jax.Array, history: KeysAndValues, mask: jax.Array, slot: jax.Array
+        self, x: jax.Array, history: KeysAndValues, view: View, slot: jax.Array
     ) -> tuple[jax.Array, KeysAndValues]:
         """Self-attention for one step, whose keys and values enter the history at `slot`."""
         y = self.before(x, None)
         write, (keys, values) = jax.lax.dynamic_update_slice_in_dim, self.memory(y, None)
         history = write(history[0], keys, slot, axis=3), write(history[1], values, slot, axis=2)
-        return self.after(self.attention(y, history, mask, None)[0], None, x), history
+        return self.after(self.attention(y, history, view, None)[0], None, x), history
 
 
-class TransformerEncoder(nn.Module):
+class Stack(nn.Module):
     model: ModelConfig
+    rematerialize: bool = False  # The backward pass then computes each block again from its input.
 
-    @nn.compact
-    def __call__(self, x: jax.Array, segments: jax.Array, seeds: Seeds) -> Encoded:
-        side, epsilon = self.model.encoder, self.model.norm_epsilon
-        mask = same_sentence(segments, segments)
-        x = dropout(self, "input", x, side.dropout, seeds)
-        for layer in range(side.layers):
-            attend = AttentionBlock(
-                side, epsilon, side.self_attention, name=f"self_attention_{layer}"
-            )
-            x = attend(x, None, mask, seeds)
-            x = FeedForward(side, epsilon, name=f"feed_forward_{layer}")(x, seeds)
-        last = Wiring(side.before_block, side.dropout, epsilon, name="last")
-        return Encoded(last(x, seeds), segments)
+    @nn.nowrap
+    def blocks(self, kind: Any, side: SideConfig, *options: Any) -> list[Any]:
+        kind = nn.remat(kind) if self.rematerialize else kind
+        return [kind(side, self.model, *options) for _ in range(side.layers)]
 
 
-class TransformerDecoder(nn.Module):
-    model: ModelConfig
-
+class TransformerEncoder(Stack):
     def setup(self) -> None:
-        side, epsilon = self.model.decoder, self.model.norm_epsilon
-        layers = range(side.layers)
-        self.self_attention = [AttentionBlock(side, epsilon, side.self_attention) for _ in layers]
-        self.cross_attention = [AttentionBlock(side, epsilon, side.attention) for _ in layers]
-        self.feed_forward = [FeedForward(side, epsilon) for _ in layers]
-        self.last = Wiring(side.before_block, side.dropout, epsilon)
+        side = self.model.encoder
+        self.relative_bias = RelativeBias(side, looks_ahead=True)
+        self.self_attention = self.blocks(AttentionBlock, side, side.self_attention)
+        self.feed_forward = self.blocks(FeedForward, side)
+        self.last = Wiring(side.before_block, side.dropout, self.model)
+
+    def __call__(self, x: jax.Array, segments: jax.Array, seeds: Seeds) -> Encoded:
+        places = np.arange(x.shape[1])
+        view = View(same_sentence(segments, segments), self.relative_bias(places, places))
+        x = dropout(self, "input", x, self.model.encoder.dropout, seeds)
+        for attend, feed_forward in zip(self.self_attention, self.feed_forward, strict=True):
+            x = feed_forward(attend(x, None, view, seeds), seeds)
+        return Encoded(self.last(x, seeds), segments)
+
+
+class TransformerDecoder(Stack):
+    def setup(self) -> None:
+        side = self.model.decoder
+        self.relative_bias = RelativeBias(side, looks_ahead=False)
+        self.self_attention = self.blocks(AttentionBlock, side, side.self_attention)
+        self.cross_attention = self.blocks(AttentionBlock, side, side.attention)
+        self.feed_forward = self.blocks(FeedForward, side)
+        self.last = Wiring(side.before_block, side.dropout, self.model)
 
     def __call__(
         self, x: jax.Array, segments: jax.Array, encoded: Encoded, seeds: Seeds
     ) -> jax.Array:
-        causal_mask = jnp.tril(same_sentence(segments, segments))
-        source_mask = same_sentence(segments, encoded.segments)
+        places = np.arange(x.shape[1])
+        past = View(jnp.tril(same_sentence(segments, segments)), self.relative_bias(places, places))
+        source = View(same_sentence(segments, encoded.segments))
         x = dropout(self, "input", x, self.model.decoder.dropout, seeds)
         for layer, cross in enumerate(self.cross_attention):
-            x = self.self_attention[layer](x, None, causal_mask, seeds)
-            x = cross(x, cross.memory(encoded.memory, seeds), source_mask, seeds)
+            x = self.self_attention[layer](x, None, past, seeds)
+            x = cross(x, encoded.memory, source, seeds)
             x = self.feed_forward[layer](x, seeds)
         return self.last(x, seeds)
 
@@ -138,7 +162,7 @@ class TransformerDecoder(nn.Module):
         config, sentences = self.model.decoder.self_attention, len(encoded.memory)
         heads, dtype = config.heads, encoded.memory.dtype
         memories = [cross.memory(encoded.memory, None) for cross in self.cross_attention]
-        memory = memories, encoded.segments[:, None] > 0
+        memory = memories, View(encoded.segments[:, None] > 0)
 
         def empty_history(rows: tuple[int, ...], slots: int) -> list[KeysAndValues]:
             keys = jnp.zeros((*rows, heads, config.size // heads, slots), dtype)
@@ -154,25 +178,27 @@ class TransformerDecoder(nn.Module):
         rows = x.shape[:2]
         if cache.history is None:
             history = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), cache.decoding_states)
-            so_far = jnp.arange(history[0][0].shape[-1])[None, None] <= time
+            places = np.arange(history[0][0].shape[-1])
+            so_far = View((places <= time)[None, None], self.relative_bias(time[None], places))
             x, history = self._step_layers(x, history, so_far, time, cache.memory)
             states = jax.tree.map(lambda x: x.reshape(*rows, *x.shape[1:]), history)
             return x, Cache(cache.memory, states)
         beams, slots = cache.decoding_states.shape[1:]
         own_slot = jnp.arange(slots) == time * beams + jnp.arange(beams)[:, None]
         ancestors = cache.decoding_states | own_slot
-        x, history = self._step_layers(x, cache.history, ancestors, time * beams, cache.memory)
+        so_far = View(ancestors, self.relative_bias(time[None], np.arange(slots) // beams))
+        x, history = self._step_layers(x, cache.history, so_far, time * beams, cache.memory)
         return x, Cache(cache.memory, ancestors, history)
 
     @nn.nowrap
     def _step_layers(
-        self, x: jax.Array, history: Any, mask: jax.Array, slot: jax.Array, memory: Any
+        self, x: jax.Array, history: Any, so_far: View, slot: jax.Array, memory: Any
     ) -> tuple[jax.Array, list[KeysAndValues]]:
-        (memories, source_mask), history = memory, list(history)
+        (memories, source), history = memory, list(history)
         by_sentence, by_history = x.shape, (len(history[0][0]), -1, x.shape[-1])
         for layer, block in enumerate(self.self_attention):
-            x, history[layer] = block.extend(x.reshape(by_history), history[layer], mask, slot)
+            x, history[layer] = block.extend(x.reshape(by_history), history[layer], so_far, slot)
             x = x.reshape(by_sentence)
-            x = self.cross_attention[layer](x, memories[layer], source_mask, None)
+            x = self.cross_attention[layer].consult(x, memories[layer], source)
             x = self.feed_forward[layer](x, None)
         return self.last(x, None), history

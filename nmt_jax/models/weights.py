@@ -3,15 +3,19 @@
 import dataclasses
 import enum
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
+from flax import traverse_util
 from numpy.random import Generator
 
 from nmt_jax.config.model import ModelConfig, SideConfig
 
+Params = dict[str, Any]  # Nested, as Flax has them.
+Arrays = dict[str, np.ndarray]  # By a path, such as `decoder/last/norm/scale`.
 Shape = tuple[int, ...]
 Start = Callable[[Generator, Shape, ModelConfig], np.ndarray]
 DECLARATIONS = "declarations"  # The Flax collection that gathers them.
@@ -21,6 +25,7 @@ class Role(enum.Enum):
     KERNEL = "a layer's matrix: it decays, and Muon takes it"
     TABLE = "embeddings: they decay"
     VECTOR = "a bias, a scale or the like"
+    CORRECTION = "the half of an adapter that starts at zero"
 
 
 @jax.tree_util.register_static
@@ -29,6 +34,14 @@ class Declaration:
     shape: Shape
     role: Role
     start: Start
+
+
+def by_path(params: Params) -> dict[str, Any]:
+    return traverse_util.flatten_dict(params, sep="/")
+
+
+def nested(weights: dict[str, Any]) -> Params:
+    return traverse_util.unflatten_dict(weights, sep="/")
 
 
 def weight(module: nn.Module, name: str, shape: Shape, role: Role, start: Start) -> jax.Array:

@@ -21,9 +21,12 @@ from orbax.checkpoint import v1 as ocp
 from nmt_jax import storage
 from nmt_jax.config import Settings
 from nmt_jax.errors import UserError
-from nmt_jax.store.layout import CHECKPOINTS, FORMAT_VERSION, check_format_version
-from nmt_jax.store.model_directory import Arrays, StoredModel
+from nmt_jax.models import adapters
+from nmt_jax.models.weights import Arrays
+from nmt_jax.store.layout import CHECKPOINTS, FORMAT_VERSION, FROZEN_WEIGHTS, check_format_version
+from nmt_jax.store.model_directory import StoredModel
 from nmt_jax.store.progress import Progress
+from nmt_jax.store.weight_files import read_arrays
 
 log = logging.getLogger(__name__)
 
@@ -113,11 +116,20 @@ class Checkpoints:
                 log.warning("%s Trying the one before.", error)
         raise UserError(f"No checkpoint in {self.directory} can be read. Use a new --workdir.")
 
+    def frozen_model(self, description: StoredModel) -> StoredModel:
+        path = self.directory.parent / FROZEN_WEIGHTS
+        if not path.exists():
+            raise UserError(f"{path} is missing, and the checkpoints hold only its adapters.")
+        weights, stamp = read_arrays(path)
+        return description.with_weights(weights, str(path), stamp)
+
     def model_at(self, step: int, description: StoredModel) -> StoredModel:
         """With the running average of the weights, if the run keeps one."""
         checkpoint = self.read(step, ["average"])
         arrays = checkpoint.parts.get("average") or self.read(step, ["weights"]).parts["weights"]
         weights = {name.replace(".", "/"): x for name, x in arrays.items()}
+        if any(path.endswith(f"/{adapters.DOWN}") for path in weights):
+            weights = adapters.merged(self.frozen_model(description).weights, weights)
         return description.with_weights(weights, f"{self.directory}/{step}", checkpoint.stamp)
 
 

@@ -18,6 +18,7 @@ DESCRIPTION, WEIGHTS = "model.json", "weights.npz"
 BEST_MODEL, CHECKPOINTS, CACHE, TENSORBOARD = "model", "checkpoints", "cache", "tensorboard"
 CONFIG, RECORD, METRICS = "config.json", "run.json", "metrics.jsonl"
 SPARE_DESCRIPTION = f"{CHECKPOINTS}/description"  # It keeps checkpoints usable without `model/`.
+FROZEN_WEIGHTS = f"{CHECKPOINTS}/frozen.npz"  # What the adapters in a LoRA run's checkpoints adapt.
 
 
 def check_format_version(description: dict[str, Any], path: epath.Path) -> None:

@@ -2,22 +2,25 @@
 
 import dataclasses
 import json
-import zipfile
 from typing import Any
 
 import numpy as np
 from etils import epath
-from flax import traverse_util
 
 from nmt_jax import storage
 from nmt_jax.config import DecodeConfig, ModelConfig, Settings, build, flatten
 from nmt_jax.config.run import BLEU_TOKENIZERS
 from nmt_jax.errors import UserError
-from nmt_jax.models.seq2seq import Params, Seq2Seq, declarations
+from nmt_jax.models import adapters
+from nmt_jax.models.seq2seq import Seq2Seq, declarations, output_table_name
+from nmt_jax.models.weights import Arrays, Params, by_path, nested
 from nmt_jax.store.layout import DESCRIPTION, FORMAT_VERSION, WEIGHTS, check_format_version
+from nmt_jax.store.weight_files import read_arrays, write_arrays
+from nmt_jax.text.languages import Languages
 from nmt_jax.text.pair import Tokenizers
+from nmt_jax.text.renumbered import RenumberedPieces
 
-Arrays = dict[str, np.ndarray]
+_KEPT_TYPES = ("float16", "bfloat16")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +30,8 @@ class StoredModel:
     tokenizers: Tokenizers
     params: Params = dataclasses.field(repr=False)
     bleu_tokenizer: str = "auto"
+    languages: Languages = dataclasses.field(default_factory=Languages)
+    licence: str = ""  # That of the published model that it comes from.
 
     def module(self, dtype: Any = np.float32) -> Seq2Seq:
         source, target = self.tokenizers
@@ -35,7 +40,7 @@ class StoredModel:
     @property
     def weights(self) -> Arrays:
         """The parameters by path, such as `decoder/last/norm/scale`."""
-        return traverse_util.flatten_dict(self.params, sep="/")
+        return by_path(self.params)
 
     @property
     def architecture(self) -> Settings:
@@ -57,8 +62,16 @@ class StoredModel:
             self.check_stamp(stamp, origin)
         else:
             self._check_shapes(weights, origin)
-        weights = {path: np.asarray(x, np.float32) for path, x in weights.items()}
-        return dataclasses.replace(self, params=traverse_util.unflatten_dict(weights, sep="/"))
+        weights = {
+            path: x if x.dtype.name in _KEPT_TYPES else np.asarray(x, np.float32)
+            for path, x in weights.items()
+        }
+        return dataclasses.replace(self, params=nested(weights))
+
+    def trained_as(self, trained: Params) -> "StoredModel":
+        """With the weights of a run. If this model has its own, those are their adapters."""
+        params = nested(adapters.merged(self.weights, by_path(trained))) if self.params else trained
+        return dataclasses.replace(self, params=params)
 
     def check_stamp(self, stamp: Settings, origin: str) -> None:
         for name, value in self.stamp.items():
@@ -93,16 +106,17 @@ class StoredModel:
             "model": dataclasses.asdict(self.config),
             "decode": dataclasses.asdict(self.decode),
             "bleu_tokenizer": self.bleu_tokenizer,
+            "languages": dataclasses.asdict(self.languages),
+            "licence": self.licence,
         }
         storage.write_json(directory / DESCRIPTION, description)
 
+    def save_weights(self, path: epath.Path) -> None:
+        # Search reads the output table by columns, and so need not make a second copy of it.
+        write_arrays(path, self.weights, self.stamp, [output_table_name(self.params)])
+
     def save(self, directory: epath.Path) -> None:
-        # As `np.savez` writes it, with the stamp as the archive's comment.
-        with storage.replacing(directory / WEIGHTS) as file, zipfile.ZipFile(file, "w") as archive:
-            archive.comment = json.dumps(self.stamp).encode()
-            for path, weight in self.weights.items():
-                with archive.open(f"{path}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, np.asarray(weight), allow_pickle=False)
+        self.save_weights(directory / WEIGHTS)
         self.save_description(directory)
 
 
@@ -121,9 +135,21 @@ def load_description(directory: epath.Path) -> StoredModel:
         tokenizers = Tokenizers.load(directory)
         if not all(tokenizer.size for tokenizer in tokenizers):
             raise RuntimeError("an empty tokenizer")
-        return StoredModel(config, decode, tokenizers, {}, bleu_tokenizer)
+        languages, licence = _languages(description, tokenizers), description.get("licence", "")
+        return StoredModel(config, decode, tokenizers, {}, bleu_tokenizer, languages, licence)
     except (KeyError, TypeError, AttributeError, RuntimeError, UnicodeError) as error:
         raise UserError(f"The model in {directory} is damaged: {error!r}") from None
+
+
+def _languages(description: dict[str, Any], tokenizers: Tokenizers) -> Languages:
+    if "languages" in description:
+        return Languages(**description["languages"])
+    if not isinstance(tokenizers.source, RenumberedPieces):
+        return Languages()
+    # A Marian import of version 1, which took lines with or without a tag.
+    return dataclasses.replace(
+        Languages.tagged_in(tokenizers.source, ">>{target}<<"), optional=True
+    )
 
 
 def _options(group: Any, stored: Any, directory: epath.Path) -> Any:
@@ -131,15 +157,6 @@ def _options(group: Any, stored: Any, directory: epath.Path) -> Any:
         return build(group, flatten(stored))
     except UserError as error:
         raise UserError(f"{directory / DESCRIPTION}: {error}") from None
-
-
-def read_arrays(path: epath.Path) -> tuple[Arrays, Settings | None]:
-    """The arrays of an `.npz` file, and its stamp if it has one."""
-    try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-            return dict(arrays), json.loads(arrays.zip.comment or "null")
-    except (zipfile.BadZipFile, ValueError, EOFError, TypeError):
-        raise UserError(f"{path} is damaged: it is not a whole file of NumPy arrays.") from None
 
 
 def load_directory(directory: epath.Path) -> StoredModel:

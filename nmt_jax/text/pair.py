@@ -11,13 +11,16 @@ from nmt_jax import storage
 from nmt_jax.config.run import DataConfig, TokenizerConfig
 from nmt_jax.errors import UserError
 from nmt_jax.text.characters import tidy_source
+from nmt_jax.text.published import PublishedPieces
 from nmt_jax.text.renumbered import RenumberedPieces
 from nmt_jax.text.subwords import SentencePieces, read_sentencepieces, train_sentencepieces
 from nmt_jax.text.tokenizer import Tokenizer
 from nmt_jax.text.word_files import read_words
 from nmt_jax.text.words import Words
 
-_KINDS: dict[str, Any] = {kind.kind: kind for kind in (SentencePieces, RenumberedPieces, Words)}
+_KINDS: dict[str, Any] = {
+    kind.kind: kind for kind in (SentencePieces, RenumberedPieces, PublishedPieces, Words)
+}
 INDEX = "tokenizers.json"
 
 
@@ -42,7 +45,8 @@ class Tokenizers(NamedTuple):
         for side, entry in storage.read_json(directory / INDEX).items():
             files = {name: (directory / f"{side}.{name}").read_bytes() for name in entry["files"]}
             tokenizers[side] = _KINDS[entry["kind"]](**files, **entry["options"])
-        return cls(**tokenizers)
+        source, target = cls(**tokenizers)
+        return cls(source, source if source == target else target)  # A large one is slow to set up.
 
     def digests(self) -> dict[str, str]:
         """Of each side's files."""

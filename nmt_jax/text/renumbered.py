@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from nmt_jax.errors import UserError, suggest
 from nmt_jax.text.subwords import SPACE_MARK, SentencePieces
-from nmt_jax.text.tokenizer import SpecialIds, Tokenizer
+from nmt_jax.text.tokenizer import SpecialIds
 from nmt_jax.threads import usable_cores
 
 _TAG = re.compile(r">>.*?<<")
@@ -18,12 +18,6 @@ _OPUS_MT_PUNCTUATION = str.maketrans(
     | dict(zip("，、∶：；？！（）【】〈〉’～％━", ",,::;?!()[]<>'~%-", strict=True))
     | {"。": ". ", "．": ". ", "…": "..."}
 )
-
-
-def is_opus_mt(tokenizer: Tokenizer) -> bool:
-    """Its decoder starts from a padding token, which models trained here do not have."""
-    special = tokenizer.special
-    return tokenizer.pieces[special.bos] == "<pad>" and special.bos != special.eos
 
 
 def _split_tag(line: str) -> tuple[str, str]:
@@ -47,6 +41,11 @@ class RenumberedPieces(SentencePieces):
     def special(self) -> SpecialIds:
         return SpecialIds(self.unk, self.bos, self.eos)
 
+    @property
+    def is_opus_mt(self) -> bool:
+        """Its decoder starts from a padding token, which models trained here do not have."""
+        return self.pieces[self.bos] == "<pad>" and self.bos != self.eos
+
     @functools.cached_property
     def _ids(self) -> dict[str, int]:
         return {piece: id for id, piece in enumerate(self.pieces) if id not in (self.bos, self.eos)}
@@ -65,7 +64,7 @@ class RenumberedPieces(SentencePieces):
 
     def tidy(self, source: str) -> str:
         source = super().tidy(source)
-        return source.translate(_OPUS_MT_PUNCTUATION).rstrip() if is_opus_mt(self) else source
+        return source.translate(_OPUS_MT_PUNCTUATION).rstrip() if self.is_opus_mt else source
 
     def _cut(self, lines: Sequence[str]) -> list[list[int]]:
         parts = list(map(_split_tag, lines))
@@ -83,8 +82,12 @@ class RenumberedPieces(SentencePieces):
         # A piece from the other side's model passes through with its space mark.
         return self.processor.decode(pieces).replace(SPACE_MARK, " ").strip()
 
+    def spells_whole_characters(self, ids: Sequence[int]) -> bool:
+        return self.unk not in ids and super().spells_whole_characters(ids)
+
+    @functools.cached_property
     def _control_ids(self) -> set[int]:
-        return {self.bos}
+        return {self.bos, *(self._ids[tag] for tag in self._tags)}
 
     def blank_ids(self) -> list[int]:
         return [self.unk, *super().blank_ids()]

@@ -53,12 +53,12 @@ _NO_LAST_WORD = re.compile(
 _WEAK_BREAKS = [re.compile(r"[,;:،]\s+|[，；：、]"), re.compile(r"\s+")]
 
 
-def sentence_spans(text: str) -> list[Span]:
+def sentence_spans(text: str, language: str = "") -> list[Span]:
     """The sentences in order, without the white space around them. LF always ends one."""
     cuts = [0]
     for line in text.split("\n"):
         start = cuts[-1]
-        cuts += [start + cut for cut in _cuts(plain_spaces(line))]
+        cuts += [start + cut for cut in _cuts(plain_spaces(line), language)]
         cuts.append(start + len(line) + 1)
     return _trimmed(text, itertools.pairwise(cuts))
 
@@ -85,17 +85,18 @@ def _trimmed(text: str, spans: Iterable[Span]) -> list[Span]:
     return trimmed
 
 
-def _cuts(line: str) -> Iterator[int]:
+def _cuts(line: str, language: str) -> Iterator[int]:
     start = 0
     while start + _BLOCK < len(line):
-        cuts = [x for x in _cuts_in_block(line[start : start + _BLOCK]) if x < _BLOCK - _LOOKAHEAD]
+        found = _cuts_in_block(line[start : start + _BLOCK], language)
+        cuts = [cut for cut in found if cut < _BLOCK - _LOOKAHEAD]
         yield from (start + cut for cut in cuts)
         start += cuts[-1] if cuts else _BLOCK - 2 * _LOOKAHEAD
-    yield from (start + cut for cut in _cuts_in_block(line[start:]))
+    yield from (start + cut for cut in _cuts_in_block(line[start:], language))
 
 
-def _cuts_in_block(text: str) -> list[int]:
-    return sorted([*_cuts_at_stops(text), *_run_on_cuts(text)])
+def _cuts_in_block(text: str, language: str) -> list[int]:
+    return sorted([*_cuts_at_stops(text, language), *_run_on_cuts(text)])
 
 
 def _run_on_cuts(text: str) -> Iterator[int]:
@@ -109,14 +110,15 @@ def _word_before(text: str, end: int) -> str:
     return text[max(0, end - _LOOKAHEAD) : end].rpartition(" ")[2]
 
 
-def _cuts_at_stops(text: str) -> list[int]:
+def _cuts_at_stops(text: str, language: str) -> list[int]:
     if not _INNER_STOP.search(text):
         return []
     shown = text
     for pattern, disguise in _DISGUISES:
         shown = _masked(shown, pattern, disguise)
     stops = _stops("en", shown)
-    if stops and (language := _likely_language(text)) != "en":
+    # Other languages' rules wait for a capital.
+    if stops and not text.islower() and (language := language or _likely_language(text)) != "en":
         agreed = set(_stops(language, _masked(shown, _DIGIT_AFTER_STOP, "W")))
         stops = [x for x in stops if not _ends_abbreviation(text, x, language, x in agreed)]
     cuts = ((stop, _after_closers(text, stop)) for stop in stops)
@@ -166,7 +168,5 @@ def _is_boundary(text: str, stop: int, cut: int) -> bool:
 
 
 def _likely_language(text: str) -> str:
-    if text.islower():  # Other languages' rules wait for a capital.
-        return "en"
     words = set(text.lower().split())
     return max(_COMMON_WORDS, key=lambda name: len(words.intersection(_COMMON_WORDS[name].split())))

@@ -67,12 +67,12 @@ class SentencePieces(Tokenizer):
         return text
 
     @functools.cached_property
-    def _byte_values(self) -> dict[int, int]:
+    def byte_values(self) -> dict[int, int]:
         ids = {piece: id for id, piece in enumerate(self.pieces) if piece.startswith("<0x")}
         return {ids[name]: byte for byte in range(256) if (name := f"<0x{byte:02X}>") in ids}
 
     def _without_stray_bytes(self, ids: Sequence[int]) -> list[int]:
-        values, kept = self._byte_values, list[int]()
+        values, kept = self.byte_values, list[int]()
         for are_bytes, group in itertools.groupby(ids, values.__contains__):
             run = list(group)
             if are_bytes:
@@ -83,7 +83,7 @@ class SentencePieces(Tokenizer):
         return kept
 
     def spells_whole_characters(self, ids: Sequence[int]) -> bool:
-        if self._byte_values.keys().isdisjoint(ids):
+        if self.byte_values.keys().isdisjoint(ids):
             return True
         in_order = ids[::-1] if self.right_to_left else ids
         return len(self._without_stray_bytes(in_order)) == len(ids)
@@ -94,8 +94,9 @@ class SentencePieces(Tokenizer):
 
     def banned_ids(self) -> list[int]:
         breaks = [id for id, text in enumerate(self._spellings()) if LINE_BREAK.search(text)]
-        return sorted(self._control_ids() - {-1, self.special.eos}) + breaks
+        return sorted(self._control_ids - {-1, self.special.eos}) + breaks
 
+    @functools.cached_property
     def _control_ids(self) -> set[int]:
         return {self.special.unk, self.special.bos, self.processor.pad_id()}
 

@@ -58,7 +58,7 @@ class Tokenizer(abc.ABC):
         return text
 
     def spells_whole_characters(self, ids: Sequence[int]) -> bool:
-        """If not, `decode` leaves out the stray bytes."""
+        """If not, `decode` leaves out the stray bytes or unknown tokens."""
         return True
 
     @property
@@ -78,6 +78,10 @@ class Tokenizer(abc.ABC):
                 ids.reverse()
             ids.append(eos)
         return sentences
+
+    def tag_ids(self, tag: str) -> list[int]:
+        """The ids of a language tag or a prompt."""
+        return self._cut([tag])[0]
 
     def decode(self, ids: Sequence[int]) -> str:
         ids = list(ids)

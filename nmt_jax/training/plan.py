@@ -17,8 +17,10 @@ from nmt_jax.store import layout
 from nmt_jax.store.checkpoints import Checkpoints
 from nmt_jax.store.loading import load_model, load_run_description
 from nmt_jax.store.model_directory import StoredModel
-from nmt_jax.text.pair import Tokenizers, make_tokenizers, read_tokenizer
+from nmt_jax.text.languages import Direction, Languages
+from nmt_jax.text.pair import make_tokenizers, read_tokenizer
 from nmt_jax.training import record as records
+from nmt_jax.training.first_model import extended_tokenizers
 from nmt_jax.training.record import Record
 
 log = logging.getLogger(__name__)
@@ -30,22 +32,22 @@ _FROM_THE_CORPUS = ("decode.max_length_ratio", "decode.sentences_at_once")
 class Plan:
     config: Config
     corpus: Corpus
-    tokenizers: Tokenizers
+    direction: Direction
+    licence: str
     record: Record
     last_start: Settings | None = None  # The options that a resumed run had.
 
     @property
     def model(self) -> StoredModel:
         """Without its weights."""
-        config = self.config
-        return StoredModel(
-            config.model, config.decode, self.tokenizers, {}, config.train.bleu_tokenizer
-        )
+        config, direction = self.config, self.direction
+        extras = config.train.bleu_tokenizer, direction.languages, self.licence
+        return StoredModel(config.model, config.decode, direction.tokenizers, {}, *extras)
 
     @property
     def cache_name(self) -> str:
         tokens = records.identity_of_tokens(self.config)
-        return storage.digest([self.corpus.digests, tokens, self.tokenizers.digests()])
+        return storage.digest([self.corpus.digests, tokens, self.direction.tokenizers.digests()])
 
 
 def make_plan(chosen: Settings, workdir: epath.Path) -> Plan:
@@ -80,19 +82,27 @@ def _new_run(chosen: Settings, workdir: epath.Path) -> Plan:
     # Faults in the options and in tokenizer files are reported before the corpus is read.
     draft = recipes.complete(chosen, recipes.RECIPES[0], inherited)
     _check_tokenizers_and_weights(draft, first)
+    languages = first.languages if first else Languages()
+    languages = languages.including("source", draft.data.source_language)
+    languages = languages.including("target", draft.data.target_language)
     corpus = locate_corpus(draft.data, workdir, draft.data.check_pairing)
     _check_inputs_are_safe(draft, corpus, workdir)
     digests, pairs = corpus.digests, corpus.survey.pairs
 
     config = recipes.complete(chosen, _recipe(corpus, pairs), inherited)
     _announce(config, corpus, pairs)
-    tokenizers = first.tokenizers if first else make_tokenizers(config.data, corpus.survey.sample)
-    sample = EncodedSample(corpus, tokenizers, config)
+    tokenizers = (
+        extended_tokenizers(first, languages, corpus, config)
+        if first
+        else make_tokenizers(config.data, corpus.survey.sample)
+    )
+    direction = Direction(tokenizers, languages, config.data.languages, "data.")
+    sample = EncodedSample(corpus, direction, config)
     sample.check_tokenizers_fit()
     config = _with_defaults(config, sample.decoding_defaults(), chosen)
     identity, first_weights = records.identity_of_run(config), _digest(first) if first else ""
     record = Record(sorted(chosen), inherited, digests, pairs, identity, first_weights)
-    return Plan(config, corpus, tokenizers, record)
+    return Plan(config, corpus, direction, first.licence if first else "", record)
 
 
 def _resumed_run(chosen: Settings, workdir: epath.Path, record: Record) -> Plan:
@@ -109,13 +119,15 @@ def _resumed_run(chosen: Settings, workdir: epath.Path, record: Record) -> Plan:
     _announce(config, corpus, record.pairs)
     _announce_kept_defaults(config, afresh)
 
-    tokenizers = load_run_description(workdir).tokenizers
+    model = load_run_description(workdir)
+    direction = Direction(model.tokenizers, model.languages, config.data.languages, "data.")
     if all(name in last_start and name not in record.chosen for name in _FROM_THE_CORPUS):
         defaults = {name: last_start[name] for name in _FROM_THE_CORPUS}
     else:
-        defaults = EncodedSample(corpus, tokenizers, config).decoding_defaults()
+        defaults = EncodedSample(corpus, direction, config).decoding_defaults()
     record = dataclasses.replace(record, chosen=sorted(chosen), identity=identity)
-    return Plan(_with_defaults(config, defaults, chosen), corpus, tokenizers, record, last_start)
+    config = _with_defaults(config, defaults, chosen)
+    return Plan(config, corpus, direction, model.licence, record, last_start)
 
 
 def _recipe(corpus: Corpus, pairs: int) -> recipes.Recipe:
@@ -183,10 +195,11 @@ def _check_inputs_are_safe(config: Config, corpus: Corpus, workdir: epath.Path) 
 
 
 def _announce(config: Config, corpus: Corpus, pairs: int) -> None:
+    adapters = f"adapters of rank {config.train.lora_rank}, " * bool(config.train.lora_rank)
     log.info(
         "Recipe for %s: %s, dropout %g, R-Drop %g, %s at %g with a %s schedule.",
         "the built-in synthetic corpus" if corpus.built_in else f"{pairs:,} pairs",
-        f"from {config.init_from}" if config.init_from else f"size {config.size}",
+        f"{adapters}from {config.init_from}" if config.init_from else f"size {config.size}",
         *(config.model.dropout, config.train.r_drop),
         *(config.optimizer.name, config.optimizer.learning_rate, config.schedule.kind),
     )

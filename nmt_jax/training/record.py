@@ -14,13 +14,21 @@ from nmt_jax.errors import UserError
 from nmt_jax.store import layout
 
 _TOKENIZER = ("data.vocab_size", "data.source.*", "data.target.*", "data.tidy_sources")
-_TOKENS = ("data.max_length*", *_TOKENIZER, "model.*positions", "model.tie_embeddings")
-_RUN = ("model.*", *_TOKENS, "seed", "data.weights", "optimizer.name")
+_TOKENS = (
+    *("data.max_length*", "data.*_language", "data.add_characters", *_TOKENIZER),
+    *("model.*positions", "model.tie_embeddings"),
+)
+_RUN = (
+    *("model.*", *_TOKENS, "seed", "data.weights"),
+    *("optimizer.name", "optimizer.relative", "train.lora_rank"),
+)
 _FILES = ("*.sentencepiece", "*.vocabulary", "*.bpe_codes", "*.bpe_vocabulary")
 _RECIPE = (
     *("size", "model.*", "data.vocab_size", "data.tidy_sources", "optimizer.*", "schedule.*"),
-    *("train.r_drop", "train.batch_*"),
+    *("train.r_drop", "train.batch_*", "train.label_smoothing", "train.average_rate"),
 )
+# What runs of version 1 did, for the options that they lacked.
+_VERSION_1 = {"data.tidy_sources": False, "optimizer.relative": False, "train.lora_rank": 0}
 
 
 class Change(NamedTuple):
@@ -77,7 +85,7 @@ def read_settings(workdir: epath.Path) -> Settings:
     if not (workdir / layout.CONFIG).exists():
         raise UserError(f"{workdir} lacks {layout.CONFIG}, which a run needs to resume.")
     stored = storage.read_json(workdir / layout.CONFIG)
-    return {"data.tidy_sources": False} | flatten(stored)  # Version 1 did not tidy them.
+    return _VERSION_1 | flatten(stored)
 
 
 def _matching(names: Collection[str], patterns: Collection[str]) -> list[str]:
@@ -116,7 +124,7 @@ def identity_of_run(config: Config) -> Settings:
 
 def check_unchanged(earlier: Settings, now: Settings, workdir: epath.Path) -> None:
     for name, value in now.items():
-        before = earlier.get(name, None if name.startswith("train.") else value)
+        before = earlier.get(name, _VERSION_1.get(name, None if " x " in name else value))
         if value != before:
             is_file = name.startswith("data.") and name != "data.weights"
             change = (

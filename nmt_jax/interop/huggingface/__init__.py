@@ -1,1 +1,1 @@
-"""Hugging Face models, to ours and back: a file for each family."""
+"""Hugging Face models, to ours and back."""

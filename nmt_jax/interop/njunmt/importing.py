@@ -13,7 +13,8 @@ from nmt_jax.interop.njunmt.settings import search_settings, tokenizer_settings
 from nmt_jax.interop.njunmt.weights import Arrays, convert_weights
 from nmt_jax.interop.njunmt.yaml_files import read_yaml
 from nmt_jax.storage import as_path
-from nmt_jax.store.model_directory import StoredModel, read_arrays
+from nmt_jax.store.model_directory import StoredModel
+from nmt_jax.store.weight_files import read_arrays
 from nmt_jax.text.pair import Tokenizers
 from nmt_jax.text.word_files import read_words
 
