@@ -4,9 +4,12 @@ import contextlib
 import dataclasses
 import importlib.util
 import os
+import pathlib
 from typing import Any
 
 from nmt_jax.threads import usable_cores
+
+_LEAST_WIDTH_FOR_BFLOAT16 = 512
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,9 +17,11 @@ class Hardware:
     dtype: str  # What `auto` computes in.
     search_batches: tuple[int, ...]  # The sentence counts that are compiled; the last is default.
     search_room: int  # Most source tokens times beams in a batch, which bounds memory.
+    search_bytes: int  # So does this, on what a large model keeps of those tokens.
     score_tokens: int  # In a batch that is scored.
     batches_at_once: int  # One batch's small operations leave most of a device idle.
     loss_block_logits: int  # Few enough for a CPU's cache, or enough to keep an accelerator busy.
+    sums_in_float32: bool  # Whether bfloat16 products are fast only with float32 results.
     is_host_memory: bool  # Asking for too much of it gets a process killed without a word.
     hosts_compile_together: bool  # Each then tunes a share of the kernels, and waits for the rest.
 
@@ -25,9 +30,11 @@ CPU = Hardware(
     dtype="float32",
     search_batches=(1, 4, 16, 32, 64),
     search_room=20_480,
+    search_bytes=96 << 20,
     score_tokens=1024,
     batches_at_once=min(4, usable_cores()),
     loss_block_logits=1 << 21,
+    sums_in_float32=True,
     is_host_memory=True,
     hosts_compile_together=False,
 )
@@ -35,9 +42,11 @@ ACCELERATOR = Hardware(
     dtype="bfloat16",
     search_batches=(1, 8, 64, 512),
     search_room=163_840,
+    search_bytes=2 << 30,
     score_tokens=8192,
     batches_at_once=2,
     loss_block_logits=1 << 26,
+    sums_in_float32=False,
     is_host_memory=False,
     hosts_compile_together=True,
 )
@@ -65,6 +74,17 @@ def compute_dtype(name: str) -> Any:
     import jax
 
     return jax.numpy.dtype(current().dtype if name == "auto" else name)
+
+
+def training_dtype(name: str, transformer_width: int) -> Any:
+    """A CPU with bfloat16 instructions gains by them once products take most of the time."""
+    is_wide = name == "auto" and transformer_width >= _LEAST_WIDTH_FOR_BFLOAT16
+    return compute_dtype("bfloat16" if is_wide and current() is CPU and _has_bfloat16() else name)
+
+
+def _has_bfloat16() -> bool:
+    features = pathlib.Path("/proc/cpuinfo")
+    return features.exists() and "avx512_bf16" in features.read_text()
 
 
 def products_in(dtype: Any) -> contextlib.AbstractContextManager[Any]:

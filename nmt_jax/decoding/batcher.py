@@ -1,5 +1,6 @@
 """Running sentences through a model in batches of a few shapes, for search and scoring alike."""
 
+import collections
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
@@ -29,9 +30,12 @@ def power_of_two(at_least: float) -> int:
 
 
 def make_batches(
-    lengths: np.ndarray, size_for: Callable[[int], int], packed: bool = False
+    lengths: np.ndarray, size_for: Callable[[int, int], int], packed: bool = False
 ) -> list[Batch]:
-    """For lengths [sides, sentences], longest first. `size_for` gives the rows for a width."""
+    """For lengths [sides, sentences], longest first.
+
+    `size_for` gives the rows of a batch, from its width and the number of rows of that width.
+    """
     longer_side = lengths.max(0, initial=0)
     order = np.argsort(-longer_side, kind="stable")
     narrowest = PACKED_WIDTH if packed else NARROWEST
@@ -41,10 +45,10 @@ def make_batches(
         kinds = np.unique(widths)[::-1].tolist()
         parts = [pack(order[widths == width], lengths, (width, width)) for width in kinds]
         rows, widths = Rows.concatenate(parts), np.repeat(kinds, [part.total for part in parts])
-    batches, start = [], 0
+    batches, start, counts = [], 0, collections.Counter(widths.tolist())
     while start < rows.total:
         width = int(widths[start])
-        size = size_for(width)
+        size = size_for(width, counts[width])
         batches.append(
             Batch(rows.take(np.arange(start, min(start + size, rows.total))), size, width)
         )

@@ -34,6 +34,7 @@ class LoadedModels:
     def set_weights(self, weights: Sequence[Params]) -> None:
         weights = [for_search(params) for params in weights]
         cast = jax.tree.map(self._cast, weights)
+        self.weight_bytes = sum(x.nbytes for x in jax.tree.leaves(cast))
         everywhere = jax.sharding.NamedSharding(self._mesh, PartitionSpec())
         with runtime.on_out_of_memory("The model's weights do not fit."):
             self._weights = jax.device_put(cast, everywhere)

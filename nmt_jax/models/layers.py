@@ -9,6 +9,7 @@ from flax import linen as nn
 
 from nmt_jax.config.model import ModelConfig
 from nmt_jax.models.adapters import DOWN, UP
+from nmt_jax.models.products import product
 from nmt_jax.models.recurrence import TAPS, tapped_product
 from nmt_jax.models.weights import Role, Start, by_initializer, ones, weight, zeros
 
@@ -86,7 +87,7 @@ class Dense(nn.Module):
 
     @nn.nowrap
     def _product(self, rows: jax.Array, name: str) -> jax.Array:
-        matrix = self.get_variable("params", name).astype(rows.dtype)
+        matrix = self.get_variable("params", name)
         if self.has_variable(TAPS, name):
-            return tapped_product(rows, matrix, self.get_variable(TAPS, name))
-        return rows @ matrix
+            return tapped_product(rows, matrix.astype(rows.dtype), self.get_variable(TAPS, name))
+        return product(rows, matrix)

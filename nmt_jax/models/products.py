@@ -1,0 +1,43 @@
+"""Matrix products in the form that each kind of device runs fastest."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from nmt_jax import hardware
+
+
+def product(rows: jax.Array, matrix: jax.Array) -> jax.Array:
+    """In the type of `rows`, whatever that of `matrix`."""
+    if rows.dtype == jnp.bfloat16 and hardware.current().sums_in_float32:
+        return _summed_in_float32(rows, matrix)
+    return rows @ matrix.astype(rows.dtype)
+
+
+def result_type(dtype: Any) -> Any:
+    """What a product of that type should be stored as."""
+    return jnp.float32 if hardware.current().sums_in_float32 else dtype
+
+
+def transposed(x: jax.Array) -> jax.Array:
+    """A real copy. Folded into a product's first operand, a transpose is far slower on a CPU."""
+    return jax.lax.optimization_barrier(x.T)
+
+
+def _dot(rows: jax.Array, matrix: jax.Array) -> jax.Array:
+    return jnp.dot(rows, matrix.astype(rows.dtype), preferred_element_type=jnp.float32)
+
+
+@jax.custom_vjp
+def _summed_in_float32(rows: jax.Array, matrix: jax.Array) -> jax.Array:
+    return _dot(rows, matrix).astype(rows.dtype)
+
+
+def _gradients(saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[Any, Any]:
+    rows, matrix = saved
+    for_rows = _dot(gradient, matrix.astype(rows.dtype).T).astype(rows.dtype)
+    return for_rows, _dot(transposed(rows), gradient).astype(matrix.dtype)
+
+
+_summed_in_float32.defvjp(lambda *inputs: (_summed_in_float32(*inputs), inputs), _gradients)
