@@ -50,7 +50,9 @@ def test_what_a_runtime_cannot_express_is_refused_with_the_reason(trained, train
     assert "a Transformer" in refusal(
         run("export", f"--model={trained_rnn}", "--to=ctranslate2", output)
     )
-    assert "model.norm=post" in refusal(
-        run("export", f"--model={trained}", "--to=huggingface", output)
-    )
+    own = load_model(trained)
+    module, params = random_model({"encoder.gated": True}, own.tokenizers.target.size)
+    dataclasses.replace(own, config=module.config, params=params).save(storage.as_path(tmp_path))
+    message = refusal(run("export", f"--model={tmp_path}", "--to=huggingface", output))
+    assert "it needs model.encoder.gated=false" in message
     assert not (tmp_path / "out").exists()

@@ -155,4 +155,4 @@ def test_weight_decay_shrinks_matrices_and_embeddings_only():
         0
     ]
     decays = {name: x[0, 0] for name, x in update.items()}
-    assert decays == pytest.approx({"KERNEL": 0.3, "TABLE": 0.3, "VECTOR": 0})
+    assert decays == pytest.approx({"KERNEL": 0.3, "TABLE": 0.3, "CORRECTION": 0.3, "VECTOR": 0})

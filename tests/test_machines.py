@@ -89,7 +89,7 @@ def test_a_float32_step_asks_for_float32_products(dtype, exact):
         step.make_step(model.clone(dtype=dtype), config),
         step.initial_state(params, model, config),
     )
-    program = update.lower(state, batch, step.Controls.on_each_device(0, 0, 0)).as_text()
+    program = update.lower(state, {}, batch, step.Controls.on_each_device(0, 0, 0)).as_text()
     products = [line for line in program.splitlines() if "dot_general" in line]
     assert products and {"HIGHEST" in line for line in products} == {exact}
 

@@ -32,10 +32,11 @@ transformers = pytest.importorskip("transformers")
 
 # One worker builds the models and runs all of these.
 pytestmark = pytest.mark.xdist_group("marian")
+TAGGED = [(">>deu<< " + source, target) for source, target in PAIRS]
 NEW_DOMAIN = [pair for pair in PAIRS if pair[0].startswith("Today")]
 
 
-def write_tokenizer(folder, pairs, separate):
+def write_tokenizer(folder, pairs, separate, tags):
     """As OPUS-MT's: two SentencePiece models, ids in their own order, and the padding last."""
     folder.mkdir(exist_ok=True)
     pieces = []
@@ -47,7 +48,7 @@ def write_tokenizer(folder, pairs, separate):
             )
         processor = sentencepiece.SentencePieceProcessor(str(folder / f"{side}.spm"))
         pieces.append({processor.id_to_piece(id) for id in range(3, len(processor))})
-    tables = pieces if separate else [pieces[0] | pieces[1] | {">>deu<<", ">>zho<<"}]
+    tables = pieces if separate else [pieces[0] | pieces[1] | tags]
     size = max(map(len, tables))
     for name, table in zip(("vocab.json", "target_vocab.json"), tables, strict=False):
         table = [
@@ -65,8 +66,8 @@ def write_tokenizer(folder, pairs, separate):
     return tokenizer
 
 
-def build_marian(folder, pairs, separate=False, steps=500, unseen=()):
-    tokenizer, sizes = write_tokenizer(folder, [*pairs, *unseen], separate), {}
+def build_marian(folder, pairs, separate=False, steps=500, unseen=(), tags=frozenset()):
+    tokenizer, sizes = write_tokenizer(folder, [*pairs, *unseen], separate, tags), {}
     for side in ("encoder", "decoder"):
         sizes |= {f"{side}_layers": 2, f"{side}_attention_heads": 4, f"{side}_ffn_dim": 48}
     torch.manual_seed(0)
@@ -98,8 +99,8 @@ def build_marian(folder, pairs, separate=False, steps=500, unseen=()):
 
 
 def check_agreement(theirs, ours, pairs):
-    tokenizer = transformers.MarianTokenizer.from_pretrained(theirs)
-    model = transformers.MarianMTModel.from_pretrained(theirs).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(theirs)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(theirs)
     translator, (sources, targets) = Translator.load(ours), zip(*pairs, strict=True)
     for score, source, target in zip(
         translator.score(sources, targets, as_is=True), sources, targets, strict=True
@@ -128,17 +129,21 @@ def check_agreement(theirs, ours, pairs):
 def marian(tmp_path_factory):
     """A Marian folder that has not been trained on NEW_DOMAIN, and its import."""
     folder = tmp_path_factory.mktemp("marian")
-    seen = [pair for pair in PAIRS[:2000] if pair not in NEW_DOMAIN]
-    build_marian(folder / "theirs", seen, unseen=NEW_DOMAIN)
+    seen = [pair for pair in TAGGED[:2000] if "Today" not in pair[0]]
+    build_marian(folder / "theirs", seen, unseen=NEW_DOMAIN, tags={">>deu<<", ">>zho<<"})
     must_run("import", folder / "theirs", f"--output={folder}/ours")
     return folder / "theirs", folder / "ours"
 
 
 def test_an_import_agrees_with_transformers_with_language_tags(marian):
-    tagged = [(">>deu<< " + source, target) for source, target in PAIRS[3000:3004]]
-    check_agreement(*marian, [*PAIRS[3004:3010], *tagged, ("Ｆull 你 width…", "Ein Hund.")])
+    check_agreement(*marian, [*TAGGED[3000:3010], (">>zho<< Ｆull 你 width…", "Ein Hund.")])
+    translator = Translator.load(marian[1])
+    by_option = translator.score(["A dog."], ["Ein Hund."], target_language="de")
+    assert by_option == translator.score([">>deu<< A dog."], ["Ein Hund."])
+    with pytest.raises(UserError, match="give target_language"):
+        translator.translate(["A dog."])
     with pytest.raises(UserError, match=r"no language tag >>due<<\. Did you mean >>deu<<"):
-        Translator.load(marian[1]).translate([">>due<< A dog."])
+        translator.translate([">>due<< A dog."])
 
 
 @pytest.mark.parametrize("separate", [False, True], ids=["en-zh", "zh-en-separate"])
@@ -161,10 +166,11 @@ def test_export_then_import_gives_the_same_weights(marian, tmp_path):
     assert (after.config, after.tokenizers) == (before.config, before.tokenizers)
 
 
+@pytest.mark.parametrize("norm", ["pre", "post"])
 @pytest.mark.parametrize("tied", ["embeddings,softmax", "embeddings", "softmax", ""])
-def test_a_post_norm_model_of_ours_runs_in_transformers(trained, tmp_path, tied):
+def test_a_model_of_ours_runs_in_transformers(trained, tmp_path, tied, norm):
     own = load_model(trained)
-    settings = {"norm": "post", "layers": 1} | {
+    settings = {"norm": norm, "layers": 1} | {
         f"tie_{x}": x in tied for x in ("embeddings", "softmax")
     }
     module, params = random_model(settings, own.tokenizers.target.size)
@@ -203,16 +209,15 @@ def test_a_name_is_fetched_through_the_hub_client(marian, tmp_path, monkeypatch)
         "huggingface_hub.snapshot_download", lambda x, **_: asked.append(x) or marian[0]
     )
     must_run("import", "Helsinki-NLP/opus-mt-zh-en", f"--output={tmp_path}/ours")
-    assert asked == ["Helsinki-NLP/opus-mt-zh-en"]
+    assert set(asked) == {"Helsinki-NLP/opus-mt-zh-en"}
     assert_close(load_model(tmp_path / "ours").params, load_model(marian[1]).params)
 
 
 def test_fine_tuning_an_import_raises_bleu_on_a_new_domain(marian, tmp_path):
     settings = corpus(tmp_path, NEW_DOMAIN[60:]) | corpus(tmp_path, NEW_DOMAIN[:60], "valid")
-    settings["init_from"] = marian[1]
+    settings |= {"init_from": marian[1], "data.target_language": "de"}
     must_run("train", f"--workdir={tmp_path}/run", *flags(settings))
     first, *_, last = metrics(tmp_path / "run")
-    print(first, last)
     assert first["step"] == 0 and last["valid_bleu"] > first["valid_bleu"] + 1
 
 
@@ -232,8 +237,12 @@ def published(marian, tmp_path):
 def test_a_stale_output_layer_and_the_padding_logit_have_no_effect(marian, published, tmp_path):
     assert_close(load_model(published).params, load_model(marian[1]).params)
     must_run("export", f"--model={published}", "--to=huggingface", f"--output={tmp_path}/back")
-    check_agreement(tmp_path / "back", published, PAIRS[3000:3004])
-    files = corpus(tmp_path) | {"init_from": published, "train.max_steps": 2, "train.log_every": 1}
+    check_agreement(tmp_path / "back", published, TAGGED[3000:3004])
+    files = corpus(tmp_path, TAGGED[:200]) | {
+        "init_from": published,
+        "train.max_steps": 2,
+        "train.log_every": 1,
+    }
     must_run("train", f"--workdir={tmp_path}/run", *flags(files | {"train.validate_every": 2}))
     assert metrics(tmp_path / "run")[-1]["loss"] < 5
     assert load_model(tmp_path / "run", 2).params["output_bias"][-1] == pytest.approx(NEVER)
@@ -258,7 +267,7 @@ def test_the_docs_ctranslate2_example_keeps_a_tag_whole(published, tmp_path, mon
 def test_punctuation_is_mapped_as_in_opus_mts_training_text(marian):
     translator, lines = (
         Translator.load(marian[1]),
-        ["“A dog”、《cat》【’】。", '"A dog","cat"[\'].'],
+        [">>deu<< “A dog”、《cat》【’】。", '>>deu<< "A dog","cat"[\'].'],
     )
     mapped, plain = (score.ids for score in translator.score(lines, ["a", "a"]))
     assert mapped == plain != translator.score(lines[:1], ["a"], as_is=True)[0].ids

@@ -9,11 +9,15 @@ from helpers import assert_close, random_model, tokens
 from nmt_jax import UserError
 from nmt_jax.config import ModelConfig, build
 from nmt_jax.config.model import ATTENTIONS, BRIDGES, CELLS, DECODERS, ENCODERS
+from nmt_jax.interop.huggingface.family import on_both_sides
 from nmt_jax.models import layers
 from nmt_jax.models.seq2seq import Seq2Seq, initial_weights
 
 SOURCES, TARGETS = [[3, 1, 4, 1, 12], [5, 9, 12]], [[2, 6, 12], [5, 3, 5, 8, 12]]
 CGRU = {"encoder.kind": "stacked_bidirectional", "decoder.kind": "conditional"}
+LIKE_T5 = {"norm_kind": "rms", "biases": False, "scale_queries": False, "scale_output": True}
+LIKE_T5 |= on_both_sides(positions="relative", relative_buckets=4, relative_distance=4, gated=True)
+LIKE_MBART = on_both_sides(positions="learned", position_offset=2, embedding_norm=True)
 
 
 def one_each(sentences, width):
@@ -70,7 +74,11 @@ def check_equivalences(settings):
         assert np.isfinite(x).all() and abs(x).max() > 1e-5, path
 
 
-@pytest.mark.parametrize("settings", [{}, {"norm": "post"}, CGRU], ids=["pre", "post", "cgru"])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"norm": "post"}, CGRU, LIKE_T5, LIKE_MBART],
+    ids=["pre", "post", "cgru", "t5", "mbart"],
+)
 def test_the_main_models(settings):
     check_equivalences(settings)
 
@@ -119,9 +127,16 @@ def test_init_gives_the_first_weights():
     ("ours", "plain"),
     [
         (layers.softmax, jax.nn.softmax),
-        (lambda x: layers.standardise(x, 0.1)[0], lambda x: jax.nn.standardize(x, epsilon=0.1)),
+        (
+            lambda x: layers.standardise(x, 0.1, True)[0],
+            lambda x: jax.nn.standardize(x, epsilon=0.1),
+        ),
+        (
+            lambda x: layers.standardise(x, 0.1, False)[0],
+            lambda x: jax.nn.standardize(x, mean=0, epsilon=0.1),
+        ),
     ],
-    ids=["softmax", "layer norm"],
+    ids=["softmax", "layer norm", "rms norm"],
 )
 def test_closed_form_derivatives_equal_autodiff(ours, plain):
     x = np.random.default_rng(0).normal(1, 2, (3, 5)).astype(np.float32)
@@ -129,8 +144,20 @@ def test_closed_form_derivatives_equal_autodiff(ours, plain):
     assert_close(both(ours), both(plain), 1e-5)
 
 
-def test_packed_rows_equal_one_sentence_a_row():
-    model, params = random_model()
+def test_rematerialising_changes_no_gradient():
+    model, params = random_model(LIKE_T5 | {"layers": 1})
+    batch = one_each(SOURCES, 5), one_each(TARGETS, 5), np.uint32([1, 2])
+    plain, again = (
+        jax.jit(gradients, static_argnums=0).trace(model.clone(rematerialize=x), params, *batch)
+        for x in (False, True)
+    )
+    assert "remat" in str(again.jaxpr) and "remat" not in str(plain.jaxpr)
+    assert_close(*(x.lower().compile()(params, *batch) for x in (plain, again)), 1e-5)
+
+
+@pytest.mark.parametrize("settings", [{}, LIKE_T5], ids=["sinusoids", "relative"])
+def test_packed_rows_equal_one_sentence_a_row(settings):
+    model, params = random_model(settings)
     packed = tokens([SOURCES], 9), tokens([TARGETS], 10)
     unpacked = one_each(SOURCES, 5), one_each(TARGETS, 5)
     compute = jax.jit(lambda *x: (forced_logits(model, params, *x), gradients(model, params, *x)))

@@ -14,6 +14,7 @@ from nmt_jax.decoding.requests import Request, prepare
 from nmt_jax.decoding.results import restore
 from nmt_jax.decoding.searcher import Candidate
 from nmt_jax.store.loading import load_model
+from nmt_jax.text.languages import Direction, Languages
 from nmt_jax.text.pair import Tokenizers
 from nmt_jax.text.scripts import fitting_gap
 from nmt_jax.text.sentences import sentence_spans
@@ -42,7 +43,9 @@ TEXTS = st.lists(st.sampled_from(PARTS)).map("".join)
 
 def prepared(text, **options):
     config = build(DecodeConfig, options)
-    return prepare([Request(text)], Tokenizers(PIECES, PIECES), config)[0], config
+    return prepare([Request(text)], Direction(Tokenizers(PIECES, PIECES), Languages()), config)[
+        0
+    ], config
 
 
 def shown_to_the_model(text, **options):

@@ -156,9 +156,9 @@ def poison(monkeypatch, steps):
     """Makes the loss NaN at these steps, through a token that is not in the vocabulary."""
     differentiate, assemble = step.loss_and_gradients, loop.Batches.__getitem__
 
-    def poisoned_loss(model, params, batch, config):
+    def poisoned_loss(model, params, batch, **others):
         factor = jax.numpy.where((batch.source.ids < 0).any(), np.nan, 1)
-        return jax.tree.map(lambda x: x * factor, differentiate(model, params, batch, config))
+        return jax.tree.map(lambda x: x * factor, differentiate(model, params, batch, **others))
 
     def poisoned_batch(batches, index):
         batch = assemble(batches, index)

@@ -87,7 +87,7 @@ class Dense(nn.Module):
 
     @nn.nowrap
     def _product(self, rows: jax.Array, name: str) -> jax.Array:
-        matrix = self.get_variable("params", name)
+        matrix: jax.Array = self.get_variable("params", name)
         if self.has_variable(TAPS, name):
             return tapped_product(rows, matrix.astype(rows.dtype), self.get_variable(TAPS, name))
         return product(rows, matrix)

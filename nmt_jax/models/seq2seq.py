@@ -78,7 +78,7 @@ class Seq2Seq(nn.Module):
 
         def table(name: str, rows: int, size: int, start: Start) -> Table:
             name = f"{name}_table"
-            last_rows = self.get_variable("params", name + LAST_ROWS)
+            last_rows: jax.Array | None = self.get_variable("params", name + LAST_ROWS)
             if self.has_variable("params", name + _TRANSPOSED):
                 return Table(self.get_variable("params", name + _TRANSPOSED), True, last_rows)
             return Table(weight(self, name, (rows, size), Role.TABLE, start), False, last_rows)

@@ -179,7 +179,7 @@ class TransformerDecoder(Stack):
         if cache.history is None:
             history = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), cache.decoding_states)
             places = np.arange(history[0][0].shape[-1])
-            so_far = View((places <= time)[None, None], self.relative_bias(time[None], places))
+            so_far = View((time >= places)[None, None], self.relative_bias(time[None], places))
             x, history = self._step_layers(x, history, so_far, time, cache.memory)
             states = jax.tree.map(lambda x: x.reshape(*rows, *x.shape[1:]), history)
             return x, Cache(cache.memory, states)

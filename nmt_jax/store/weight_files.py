@@ -34,7 +34,7 @@ def write_arrays(
                 npy.write_array_header_1_0(member, header)
                 rows = np.atleast_2d(array.T if transposed else array)
                 for start in range(0, len(rows), _TILE):
-                    member.write(_contiguous(rows[start : start + _TILE]).view(np.uint8))
+                    member.write(_contiguous(rows[start : start + _TILE]).view(np.uint8).data)
 
 
 def _contiguous(rows: np.ndarray) -> np.ndarray:

@@ -21,12 +21,12 @@ _FULL_WIDTH_PUNCTUATION = frozenset("，：；！？（）")
 
 
 def parsed(model: bytes) -> Any:
-    return sentencepiece_model_pb2.ModelProto.FromString(model)
+    return sentencepiece_model_pb2.ModelProto.FromString(model)  # type: ignore[attr-defined]
 
 
 def with_characters(tokenizers: Tokenizers, rows: Iterable[Sequence[str]]) -> Tokenizers:
     """Tokenizers that spell every character of the rows. A word list is left as it is."""
-    sides = {i: x for i, x in enumerate(tokenizers) if _can_lack_characters(x)}
+    sides: dict[int, Any] = {i: x for i, x in enumerate(tokenizers) if _can_lack_characters(x)}
     found, punctuation = [set[str](), set[str]()], set[str]()
     for chunk in chunks(rows, 4096) if sides else ():
         for index, side in sides.items():

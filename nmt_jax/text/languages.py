@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from nmt_jax.errors import UserError
 from nmt_jax.text import language_codes
@@ -61,10 +62,11 @@ class Languages:
             raise UserError(f"data.{side}_language must be a code like de or zh-Hant, not {typed}.")
         spelling = language_codes.english_name(typed) if self.is_prompt else typed
         spelling = typed if spelling in known.values() else spelling
-        if self.templates_of(side):
-            return dataclasses.replace(self, **{side: known | {typed: spelling}})
-        # It cannot be told, so it has one. A model of many sources, with a target tag, keeps them.
-        return self if self.before else dataclasses.replace(self, **{side: {typed: spelling}})
+        if self.before and not self.templates_of(side):  # It reads many languages, with no tag.
+            return self
+        # A model that cannot be told its language has one.
+        changed: Any = {side: (known if self.templates_of(side) else {}) | {typed: spelling}}
+        return dataclasses.replace(self, **changed)
 
     def tags(self, side: str) -> list[str]:
         templates = [] if self.is_prompt else self.templates_of(side)

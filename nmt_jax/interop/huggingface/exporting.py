@@ -133,7 +133,6 @@ def _generation(model: StoredModel) -> Options:
         return options | {"forced_eos_token_id": target.special.eos, "bad_words_ids": banned}
     if model.languages.start and decode.target_language:
         typed = decode.source_language or next(iter(model.languages.source)), decode.target_language
-        options["forced_bos_token_id"] = Direction(model.tokenizers, model.languages, typed).start[
-            0
-        ]
+        direction = Direction(model.tokenizers, model.languages, typed)
+        options["forced_bos_token_id"] = direction.start[0]
     return options

@@ -146,7 +146,7 @@ def write_tensors(tensors: Arrays, directory: epath.Path) -> None:
         if sum(x.nbytes for x in shards[-1].values()) >= _SHARD_BYTES:
             shards.append({})
         shards[-1][name] = tensor
-    places = {}
+    places: dict[str, str] = {}
     for number, shard in enumerate(shards, 1):
         file = f"model-{number:05}-of-{len(shards):05}.safetensors"
         file = file if len(shards) > 1 else _SAFETENSORS

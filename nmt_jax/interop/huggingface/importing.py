@@ -66,10 +66,8 @@ def _import(directory: epath.Path, family: Family, origin: str, options: Options
         languages = marian_tokenizer.languages(tokenizers, options)
     else:
         joint = tokenizer_reading.read(directory, origin, options, rows)
-        tokenizers, languages = (
-            Tokenizers(joint, joint),
-            tokenizer_reading.languages(joint, options),
-        )
+        tokenizers = Tokenizers(joint, joint)
+        languages = tokenizer_reading.languages(joint, options)
 
     for ours, theirs in family.names(config):
         if ours == "output_bias":
@@ -91,11 +89,10 @@ def _import(directory: epath.Path, family: Family, origin: str, options: Options
 def _distinct_tables(tensors: folder.Tensors, source: str, target: str, output: str) -> Arrays:
     tables = {"target_table": tensors[target]}
     for ours, theirs in (("source_table", source), ("output_table", output)):
-        if theirs != target and not np.array_equal(
-            table := tensors[theirs], tables["target_table"]
-        ):
-            tables[ours] = table
-        table = None  # A copy is let go before the next is read.
+        if theirs != target:
+            tables[ours] = tensors[theirs]
+            if np.array_equal(tables[ours], tables["target_table"]):
+                del tables[ours]
     return tables
 
 

@@ -49,8 +49,8 @@ def read(directory: epath.Path, options: Options, sizes: tuple[int, int]) -> Tok
 def languages(tokenizers: Tokenizers, options: Options) -> Languages:
     tagged = Languages.tagged_in(tokenizers.source, ">>{target}<<")
     # OPUS-MT's longer codes can stand for whole groups of languages.
-    codes = (options.get("source_lang"), options.get("target_lang"))
-    source, target = ({x: x} if re.fullmatch("[a-z]{2}", str(x)) else {} for x in codes)
+    codes = (str(options.get(f"{side}_lang")) for side in ("source", "target"))
+    source, target = ({x: x} if re.fullmatch("[a-z]{2}", x) else {} for x in codes)
     return dataclasses.replace(tagged, source=source, target=tagged.target or target)
 
 

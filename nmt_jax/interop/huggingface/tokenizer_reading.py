@@ -148,14 +148,12 @@ def languages(tokenizer: PublishedPieces, options: Options) -> Languages:
     tags = [tag for tag in map(_TAG.fullmatch, tokenizer.reserved_ids) if tag]
     codes = [tag[1] or tag[2] for tag in tags if not tag[0].startswith("madeupword")]
     if not codes:
-        return Languages()
+        raise UserError(f"This model's {tokenizer.origin} has no language tags.")
     mark = "__" if any(tag[1] for tag in tags) else ""
-    known, (source, start) = (
-        {x: x for x in codes},
-        (f"{mark}{{{x}}}{mark}" for x in ("source", "target")),
-    )
-    place = "after" if options.get("legacy_behaviour") else "before"
-    return Languages(known, known, start=start, **{place: source})
+    known, source, start = {x: x for x in codes}, mark + "{source}" + mark, mark + "{target}" + mark
+    if options.get("legacy_behaviour"):
+        return Languages(known, known, after=source, start=start)
+    return Languages(known, known, before=source, start=start)
 
 
 def _prompted(options: Options) -> Languages | None:
