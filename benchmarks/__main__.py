@@ -1,14 +1,20 @@
-"""python -m benchmarks [training] [decoding] [features] [scale] [quality]"""
+"""python -m benchmarks [training] [decoding] [fine_tuning] [features] [scale] [quality]"""
 
 import argparse
 import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import decoding, features, quality, scale, training
+from benchmarks import decoding, features, fine_tuning, quality, scale, training
 from benchmarks.bench import ROOT, Bench
 
-SPEED_SUITES = {"training": training, "decoding": decoding, "features": features, "scale": scale}
+SPEED_SUITES = {
+    "training": training,
+    "decoding": decoding,
+    "fine_tuning": fine_tuning,
+    "features": features,
+    "scale": scale,
+}
 SUITES = SPEED_SUITES | {"quality": quality}
 
 

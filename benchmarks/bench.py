@@ -21,6 +21,7 @@ from nmt_jax.text.lines import read_lines
 from nmt_jax.text.subwords import SentencePieces, train_sentencepieces
 
 ROOT = Path(__file__).parents[1]
+T5 = "google-t5/t5-small"
 NMT_JAX = (sys.executable, "-c", "from nmt_jax.cli.main import main; main()")
 # Our commands do this for themselves, and it helps the peers as much.
 KEEP_FREED_MEMORY = {
@@ -170,6 +171,12 @@ class Bench:
     def multi30k_model(self) -> Path:
         local_copy = f"--config.data.dir={self.data}/multi30k"
         return self.given_model or self.trained("multi30k", "--config=multi30k", local_copy)
+
+    @functools.cached_property
+    def t5(self) -> Path:
+        if not (directory := self.scratch / "t5").exists():
+            seconds_for(*NMT_JAX, "import", T5, f"--output={directory}")
+        return directory
 
     @functools.cached_property
     def captions(self) -> list[str]:

@@ -42,9 +42,10 @@ def _compare(
 ) -> None:
     engine, target = "ctranslate2", "ctranslate2"
     types = ["float32", "int8"] if bench.on_cpu else ["float16"]
-    if "Marian" in name:
-        engine, target, types = "transformers", "huggingface", types[:1]
+    if "generate" in name:
+        engine, target, types = "transformers", "huggingface", [types[0], "bfloat16"]
     job, peers = {"lines": lines, "batches": batches, "steps": steps, "beam": beam}, {}
+    job["passes"] = 2 if "t5" in name else 3
     with tempfile.TemporaryDirectory(dir=bench.scratch) as folder:
         if bench.has_peer(engine):
             theirs = Path(folder) / "theirs"
@@ -97,7 +98,7 @@ def _news_model(bench: Bench) -> Path:
 def run(bench: Bench) -> None:
     news = bench.text("wmt-sample/test.en.gz") + bench.text("ntrex/newstest2019-src.eng.txt")
     few = [(1, 3), (16, 64), (32, 64)] if bench.on_cpu else [(1, 20), (32, 256)]
-    for name, norm in (("base, 32 steps", "pre"), ("Marian base, 32 steps", "post")):
+    for name, norm in (("base, 32 steps", "pre"), ("Marian base, 32 steps, generate", "post")):
         if bench.wants(name):
             model = untrained(
                 bench, f"base-{norm}", {"size": "base", "model.norm": norm}, bench.wmt_pieces
@@ -111,6 +112,10 @@ def run(bench: Bench) -> None:
         lowered = [line.lower() for line in news[::10]]
         batches = [(1, 40), (16, len(lowered)), (32, len(lowered))]
         _compare(bench, "tiny, news", bench.multi30k_model, lowered, batches)
+    prompted = [f"translate English to German: {x}" for x in bench.text("news/newstest2016.en.gz")]
+    for name in ("t5-small, news", "t5-small, news, generate"):
+        if bench.wants(name):
+            _compare(bench, name, bench.t5, prompted[::23], [(16, 128), (32, 128)])
     if bench.wants("tiny, process"):
         for count in (1, 3000):
             lines = list(repeated(bench.captions, count))

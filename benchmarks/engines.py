@@ -37,13 +37,17 @@ def ctranslate2(job: Job) -> Translate:
     import ctranslate2
     import sentencepiece
 
-    pieces = sentencepiece.SentencePieceProcessor(job["model"] + "/source.model")
+    (file,) = [*Path(job["model"]).glob("source.model"), *Path(job["model"]).glob("*/spiece.model")]
+    pieces, end = (
+        sentencepiece.SentencePieceProcessor(str(file)),
+        ["</s>"] * (file.stem == "spiece"),
+    )
     translator = ctranslate2.Translator(
         job["model"], "auto", compute_type=job["type"], **job["threads"]
     )
 
     def translate(lines: list[str], batch_size: int) -> int:
-        sources = pieces.encode(lines, out_type=str)
+        sources = [source + end for source in pieces.encode(lines, out_type=str)]
         results = translator.translate_batch(
             sources,
             beam_size=job["beam"],
@@ -95,7 +99,9 @@ def main() -> None:
         for batch_size, count in job["batches"]:
             lines = job["lines"][:count]
             calls = [[line] for line in lines] if batch_size == 1 else [lines]
-            for _ in range(3):  # The first pass compiles, so the best pass is a warm one.
+            for _ in range(
+                job["passes"]
+            ):  # The first pass compiles, so the best pass is a warm one.
                 start = time.perf_counter()
                 tokens = sum(translate(call, batch_size) for call in calls)
                 rate = tokens / (time.perf_counter() - start)

@@ -34,6 +34,10 @@ TOKENISED = Task("multi30k/tok/{}.lc.norm.tok.{}.gz", _CAPTIONS, ("en", "de"), "
 RAW = Task("multi30k/raw/{}.{}.gz", _CAPTIONS, ("en", "de"), "13a")
 FROM_CHINESE = Task("tatoeba/{}.{}.gz", _TATOEBA, ("zh", "en"), "13a")
 INTO_CHINESE = Task("tatoeba/{}.{}.gz", _TATOEBA, ("en", "zh"), "zh")
+TICO = {
+    language: Task("tico/{}.{}.gz", _TATOEBA, ("en", language), tokenizer)
+    for language, tokenizer in (("fr", "13a"), ("zh", "zh"))
+}
 
 
 def _recipe(recipe: str, bench: Bench, settings: Settings) -> list[str]:
@@ -127,6 +131,16 @@ def run(bench: Bench) -> None:
     ):
         if bench.wants(name):
             _train_and_score(bench, name, task, _defaults(task, bench, pairs))
+    for name, language, rank in (
+        ("tico-fr", "fr", 0),
+        ("tico-lora", "fr", 16),
+        ("tico-zh", "zh", 0),
+    ):
+        if bench.wants(name):
+            own = {"init_from": bench.t5, "data.target_language": language, "train.lora_rank": rank}
+            _train_and_score(
+                bench, name, TICO[language], _defaults(TICO[language], bench, None) + flags(own)
+            )
     short = flags({"train.max_epochs": 8})
     for name, task in (
         ("raw", RAW),

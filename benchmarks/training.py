@@ -44,7 +44,7 @@ GPU_WORKLOADS = (
 )
 
 
-def _steady_rate(process: Process, pattern: str, workload: Workload) -> float:
+def steady_rate(process: Process, pattern: str, workload: Workload) -> float:
     with process:
         found = filter(None, (re.search(pattern, line) for line in process.lines()))
         rates = [
@@ -74,7 +74,7 @@ def _ours(bench: Bench, workload: Workload, pairs: int) -> float:
     }
     config = f"--config={'rnn' if recurrent else 'transformer'}:{workload.size}"
     process = Process(*NMT_JAX, "train", config, f"--workdir={workdir}", *flags(settings))
-    rate = _steady_rate(process, r"([\d,]+) tokens/s", workload)
+    rate = steady_rate(process, r"([\d,]+) tokens/s", workload)
     last = read_metrics(as_path(workdir) / METRICS)[-1]
     bench.report(
         f"{workload.size}, waiting for data",
@@ -129,7 +129,7 @@ def _sockeye(bench: Bench, workload: Workload, pairs: int) -> float:
     arguments += ["--shared-vocab", "--use-cpu" if bench.on_cpu else "--amp"]
     process = Process(bench.peer_python, "-c", launch, *arguments, env=KEEP_FREED_MEMORY)
     # Its own count of tokens includes padding.
-    return _steady_rate(process, r"\ss/sec=([\d.]+)", workload) * mean_length
+    return steady_rate(process, r"\ss/sec=([\d.]+)", workload) * mean_length
 
 
 def _eole(bench: Bench, workload: Workload, pairs: int) -> float:
@@ -179,7 +179,7 @@ def _eole(bench: Bench, workload: Workload, pairs: int) -> float:
         f"main(TrainConfig(**json.loads(sys.argv[1])), {-1 if bench.on_cpu else 0})"
     )
     process = Process(bench.peer_python, "-c", launch, json.dumps(config), env=KEEP_FREED_MEMORY)
-    return _steady_rate(process, r"/\s*(\d+) tok/s", workload)
+    return steady_rate(process, r"/\s*(\d+) tok/s", workload)
 
 
 def _whole_run(bench: Bench) -> None:

@@ -53,10 +53,15 @@ def test_adapters_give_the_loss_and_gradients_of_their_merged_model(settings):
 
 
 def test_a_run_learns_stores_only_adapters_resumes_and_stands_alone(trained, tmp_path):
-    pairs = [(source, "Nun " + target) for source, target in PAIRS[:400]]
+    pairs = [(source, "Nun sind wir alle da.") for source, _ in PAIRS[:400]]
     first = shutil.copytree(trained / "model", tmp_path / "first")
     settings = corpus(tmp_path, pairs[20:]) | corpus(tmp_path, pairs[:20], "valid")
-    settings |= {"init_from": first, "train.lora_rank": 4, "optimizer.learning_rate": 0.1}
+    settings |= {
+        "data.check_pairing": False,
+        "init_from": first,
+        "train.lora_rank": 4,
+        "optimizer.learning_rate": 0.1,
+    }
     settings |= {"train.max_steps": 60, "train.validate_every": 30, "decode.beam_size": 1}
     whole, resumed = tmp_path / "whole", tmp_path / "resumed"
     must_run("train", f"--workdir={whole}", *flags(settings))
@@ -74,7 +79,7 @@ def test_a_run_learns_stores_only_adapters_resumes_and_stands_alone(trained, tmp
     assert checkpoint_steps(resumed)[-1] == 60
     assert_close(last_weights(resumed), last_weights(whole))
     alone = shutil.copytree(whole / "model", tmp_path / "alone")
-    assert Translator.load(alone).translate([pairs[0][0]], beam_size=1)[0].startswith("Nun ")
+    assert Translator.load(alone).translate([pairs[0][0]], beam_size=1) == [pairs[0][1]]
     longer = flags(settings | {"train.max_steps": 61})
     assert "train.lora_rank = 4" in refusal(
         run("train", f"--workdir={whole}", *longer, "--config.train.lora_rank=8")

@@ -64,7 +64,7 @@ class SideConfig:
         *("sinusoidal", "sinusoidal_inclusive", "learned", "relative", "none"),
     )
     max_positions: int = option(300, "Learned positions.", low=2)
-    position_offset: int = option(0, "The first token's position.", low=0, high=1000)
+    position_offset: int = option(0, "The first token's position.", low=0)
     relative_buckets: int = option(32, "Distances that `relative` tells apart.", low=4, high=1024)
     relative_distance: int = option(128, "All those from here on count as one.", low=2)
     scale_embeddings: bool = option(True, "Multiply embeddings by the root of their size.")
