@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from nmt_jax import Translator
 from nmt_jax.config import DecodeConfig, build
+from nmt_jax.decoding.drafting import Draft
 from nmt_jax.decoding.requests import Request, prepare
 from nmt_jax.decoding.results import restore
-from nmt_jax.decoding.searcher import Candidate
 from nmt_jax.store.loading import load_model
 from nmt_jax.text.languages import Direction, Languages
 from nmt_jax.text.pair import Tokenizers
@@ -86,10 +86,9 @@ def test_a_long_line_is_cut_as_its_parts_are():
 @hypothesis.given(TEXTS, st.sampled_from([8, 256]), st.sampled_from([1, 3]))
 def test_a_model_that_copies_gives_the_line_back_within_the_limit(text, limit, at_once):
     line, config = prepared(text, max_source_length=limit, sentences_at_once=at_once)
-    assert "".join(piece.gap + piece.text for piece in line.pieces) + line.ending == text
     assert all(len(query.source) <= limit for query in line.queries)
-    found = [[Candidate(query.source, -1, -1)] for query in line.queries]
-    (copy,) = restore(line, found, PIECES, config).hypotheses
+    found = [[Draft(x.shown().text, -1, -1, ([], []), [])] for x in line.pieces if x.query]
+    (copy,) = restore(line, found, config).hypotheses
     assert copy.text.replace(" ", "") == text.replace(" ", "")
     assert copy.log_prob == -len(found) and ("split" in copy.warnings) <= (limit == 8)
 
@@ -148,7 +147,7 @@ def test_what_cannot_be_seen_makes_no_difference(translator, sources):
     odd += [plain[:2] + x + plain[2:] for x in "\xad\u200b\u2060\u200e"] + ["\ufeff" + plain]
     assert set(translator.translate(odd)) == set(translator.translate([plain]))
     assert len({str(x.ids) for x in translator.score([plain, *odd], ["Ja."] * 10)}) == 1
-    assert shown_to_the_model("می\u200cرود 🐕\u200d🦺") == ["می\u200cرود 🐕\u200d🦺"]
+    assert shown_to_the_model("a\u200cb\u200dc") == ["a\u200cb\u200dc"]
     assert shown_to_the_model("a\xa0b\xad", as_is=True) == ["a\xa0b\xad"]
 
 
@@ -158,7 +157,7 @@ def test_every_piece_gets_the_language_tag(tag):
     assert all(
         x.startswith(tag) for x in shown_to_the_model(tag + "dog " * 40, max_source_length=24)
     )
-    assert prepared(f"{tag}2024")[0].ending == "2024"
+    assert prepared(f"{tag}2024")[0].line.text == "2024"
 
 
 def test_n_best_lists_of_a_paragraph_are_its_best_combinations(translator, sources):

@@ -2,17 +2,21 @@
 
 import dataclasses
 import hashlib
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nmt_jax.config import DecodeConfig
 from nmt_jax.config.decode import MAX_TOKENS
+from nmt_jax.decoding.pieces import Piece, make_piece
 from nmt_jax.decoding.scorer import Pair
 from nmt_jax.decoding.searcher import Query
 from nmt_jax.errors import UserError
-from nmt_jax.text.characters import LINE_BREAK, has_letters, visible
+from nmt_jax.text.characters import has_letters, visible
+from nmt_jax.text.glossary import Glossary
 from nmt_jax.text.languages import Direction
 from nmt_jax.text.lines import MAX_LINE_CHARACTERS, is_blank
+from nmt_jax.text.masking import MaskedLine, mask
 from nmt_jax.text.sentences import Span, halves, sentence_spans
 
 
@@ -20,30 +24,21 @@ class Request(NamedTuple):
     text: str
     prefix: str = ""  # What its translation must start with.
     number: int = 1  # For messages, and for the draws of sampling.
-
-
-class Piece(NamedTuple):
-    gap: str  # The white space before it.
-    text: str
-    query: Query | None  # With none, the text is copied.
+    glossary: Glossary | None = None
 
 
 @dataclasses.dataclass
 class Prepared:
-    pieces: list[Piece] = dataclasses.field(default_factory=list)
-    ending: str = ""  # What follows the last piece.
+    request: Request
+    line: MaskedLine = dataclasses.field(default_factory=lambda: MaskedLine(""))
+    header: str = ""  # Such as a language tag. Every piece gets it, and the output does not.
+    pieces: list[Piece] = dataclasses.field(default_factory=list)  # White space lies between them.
     is_split: bool = False  # Whether some of it was too long to translate whole.
     error: str = ""
 
     @property
     def queries(self) -> list[Query]:
         return [piece.query for piece in self.pieces if piece.query]
-
-
-class _Line(NamedTuple):
-    header: str  # Such as a language tag. Every piece gets it, and the output does not.
-    text: str
-    spans: list[Span]
 
 
 def _check_text(text: Any) -> None:
@@ -61,22 +56,17 @@ def prepare(
     requests: Sequence[Request], direction: Direction, config: DecodeConfig
 ) -> list[Prepared]:
     """A bad request gets an error, and does not affect the others."""
-    lines, errors = dict[int, _Line](), dict[int, str]()
-    for index, request in enumerate(requests):
+    lines = []
+    for request in requests:
         try:
-            lines[index] = _cut(request, direction, config)
+            lines.append(_cut(request, direction, config))
         except UserError as error:
-            errors[index] = str(error)
+            lines.append(Prepared(request, error=str(error)))
     # One call for all the lines is many times faster than one each.
-    texts = [_for_model(x, span, direction, config) for x in lines.values() for span in x.spans]
-    encoded, prepared = iter(direction.sources(texts)), []
-    for index, request in enumerate(requests):
-        if index in errors:
-            prepared.append(Prepared(error=errors[index]))
-        else:
-            parts = [(span, next(encoded)) for span in lines[index].spans]
-            prepared.append(_assemble(request, lines[index], parts, direction, config))
-    return prepared
+    encoded = iter(_encode([(x, piece) for x in lines for piece in x.pieces], direction, config))
+    for line in lines:
+        _add_queries(line, list(itertools.islice(encoded, len(line.pieces))), direction, config)
+    return lines
 
 
 def encode_pairs(
@@ -102,7 +92,7 @@ def encode_pairs(
     return list(zip(*sides, strict=True))
 
 
-def _cut(request: Request, direction: Direction, config: DecodeConfig) -> _Line:
+def _cut(request: Request, direction: Direction, config: DecodeConfig) -> Prepared:
     tokenizers = direction.tokenizers
     _check_text(request.text)
     _check_text(request.prefix)
@@ -115,18 +105,34 @@ def _cut(request: Request, direction: Direction, config: DecodeConfig) -> _Line:
     if not (is_blank(body) and is_blank(request.prefix)):
         direction.check(header)
     if config.as_is:
-        whole = body if header else text
-        return _Line(header, whole, [] if is_blank(body) else [(0, len(whole))])
-    if header:
-        text = text[: len(text) - len(text.lstrip())] + body.lstrip(" ")
-    if not has_letters(text) and is_blank(request.prefix):
-        return _Line(header, text if header else request.text, [])
-    spans = _grouped(
-        text, sentence_spans(text, direction.source_language), config.sentences_at_once
-    )
+        line = MaskedLine(body if header else text)
+        spans = [] if is_blank(body) else [(0, len(line.text))]
+    else:
+        text = text[: len(text) - len(text.lstrip())] + body.lstrip(" ") if header else text
+        if not has_letters(text) and is_blank(request.prefix):
+            return Prepared(request, MaskedLine(text if header else request.text))
+        line = mask(text, direction.spellings[0])
+        spans = _sentences(line, direction, config)
+    prepared = Prepared(request, line, header)
+    prepared.pieces = [_piece(prepared, span, direction, config) for span in spans]
+    return prepared
+
+
+def _sentences(line: MaskedLine, direction: Direction, config: DecodeConfig) -> list[Span]:
+    spans = []
+    for start, end in itertools.pairwise([0, *line.breaks, len(line.text)]):
+        block = line.text[start:end]
+        own = sentence_spans(block, direction.source_language)
+        spans += [(start + a, start + b) for a, b in _grouped(block, own, config.sentences_at_once)]
     for start, end in spans[1:]:  # An unknown tag must fail here, and not among other lines.
-        tokenizers.source.split_header(text[start:end])
-    return _Line(header, text, spans)
+        direction.tokenizers.source.split_header(line.text[start:end])
+    return spans
+
+
+def _piece(prepared: Prepared, span: Span, direction: Direction, config: DecodeConfig) -> Piece:
+    request = prepared.request
+    recase = not config.as_is and is_blank(request.prefix)
+    return make_piece(prepared.line, span, direction, request.glossary, recase)
 
 
 def _grouped(text: str, sentences: list[Span], most: int) -> list[Span]:
@@ -142,46 +148,46 @@ def _grouped(text: str, sentences: list[Span], most: int) -> list[Span]:
     return [(group[0][0], group[-1][1]) for group in groups]
 
 
-def _for_model(line: _Line, span: Span, direction: Direction, config: DecodeConfig) -> str:
-    text = line.header + line.text[span[0] : span[1]]
-    return text if config.as_is else direction.tokenizers.source.tidy(text)
+def _encode(
+    pieces: list[tuple[Prepared, Piece]], direction: Direction, config: DecodeConfig
+) -> list[list[int]]:
+    texts = [line.header + (x.shown().text if x.wanted else x.recased) for line, x in pieces]
+    return direction.sources(texts) if config.as_is else direction.tidy_sources(texts)
 
 
 def _within_limit(
-    line: _Line, span: Span, ids: list[int], direction: Direction, config: DecodeConfig
-) -> list[tuple[Span, list[int]]]:
+    prepared: Prepared, piece: Piece, ids: list[int], direction: Direction, config: DecodeConfig
+) -> list[tuple[Piece, list[int]]]:
     """Cuts what is too long into its sentences, and those at commas or spaces."""
-    start, end = span
-    if len(ids) <= config.max_source_length or len(line.text[start:end].strip()) <= 1:
-        return [(span, ids)]
-    spans = [(start + a, start + b) for a, b in sentence_spans(line.text[start:end])]
-    spans = halves(line.text, span) if spans == [span] else spans
-    encoded = direction.sources([_for_model(line, part, direction, config) for part in spans])
-    parts = zip(spans, encoded, strict=True)
-    return [fitting for part in parts for fitting in _within_limit(line, *part, direction, config)]
+    if len(ids) <= config.max_source_length or len(piece.text.strip()) <= 1:
+        return [(piece, ids)]
+    whole, kept = (0, len(piece.text)), [(x.start, x.end) for x in piece.wanted]
+    spans = sentence_spans(piece.text)
+    spans = halves(piece.text, kept) if spans == [whole] else spans
+    if spans == [whole]:
+        return [(piece, [*ids[: config.max_source_length - 1], ids[-1]])]
+    parts = [
+        _piece(prepared, (piece.start + a, piece.start + b), direction, config) for a, b in spans
+    ]
+    encoded = zip(parts, _encode([(prepared, x) for x in parts], direction, config), strict=True)
+    return [x for part in encoded for x in _within_limit(prepared, *part, direction, config)]
 
 
-def _assemble(
-    request: Request,
-    line: _Line,
-    parts: list[tuple[Span, list[int]]],
-    direction: Direction,
-    config: DecodeConfig,
-) -> Prepared:
-    fitting = [x for part in parts for x in _within_limit(line, *part, direction, config)]
+def _add_queries(
+    prepared: Prepared, encoded: list[list[int]], direction: Direction, config: DecodeConfig
+) -> None:
+    parts, request = zip(prepared.pieces, encoded, strict=True), prepared.request
+    fitting = [x for part in parts for x in _within_limit(prepared, *part, direction, config)]
     whole_prefix = config.as_is or config.sentences_at_once > 1
-    forced = _forced(request.prefix, 1 if whole_prefix else len(fitting), direction)
-    pieces, done = [], 0
-    for index, ((start, end), ids) in enumerate(fitting):
-        gap, text, done = line.text[done:start], line.text[start:end], end
-        if index and "\n" not in gap:  # Other line breaks would end a line for many readers.
-            gap = LINE_BREAK.sub(" ", gap)
+    masked_prefix = prepared.line.masked_alike(request.prefix)
+    forced = _forced(masked_prefix, 1 if whole_prefix else len(fitting), direction)
+    prepared.pieces, prepared.is_split = [], len(fitting) > len(encoded)
+    for index, (piece, ids) in enumerate(fitting):
         prefix = forced[index] if index < len(forced) else []
         seed = 0 if config.method == "beam" else _seed(config.seed, request.number, index)
-        is_copied = not (config.as_is or prefix or has_letters(text))
         query = Query(ids, direction.start + prefix, seed, len(direction.start))
-        pieces.append(Piece(gap, text, None if is_copied else query))
-    return Prepared(pieces, line.text[done:], is_split=len(fitting) > len(parts))
+        is_translated = config.as_is or prefix or piece.has_words
+        prepared.pieces.append(piece._replace(query=query) if is_translated else piece)
 
 
 def _forced(prefix: str, pieces: int, direction: Direction) -> list[list[int]]:

@@ -1,23 +1,33 @@
 """Restoring a line: the translations of its pieces, put together with what was kept of it."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from nmt_jax.config import DecodeConfig
-from nmt_jax.decoding.bayes_risk import pairwise_chrf
+from nmt_jax.decoding.drafting import Draft, distinct
+from nmt_jax.decoding.finishing import finish
+from nmt_jax.decoding.links import Links
+from nmt_jax.decoding.pieces import Piece
 from nmt_jax.decoding.requests import Prepared
 from nmt_jax.decoding.scorer import Pair
-from nmt_jax.decoding.searcher import Candidate, Query
+from nmt_jax.decoding.tags import Stretch, place_tags
+from nmt_jax.text import checks
+from nmt_jax.text.characters import LINE_BREAK
+from nmt_jax.text.edits import Edited
 from nmt_jax.text.scripts import fitting_gap
-from nmt_jax.text.tokenizer import Tokenizer
+from nmt_jax.text.sentences import Span
 
 WARNINGS = {
     "cut": "the translation reached the length limit, and was cut there",
     "split": "it has more tokens than max_source_length allows, so it was translated in parts",
     "broken_character": "the model wrote an unknown or broken character, which was left out",
+    "number": "a number is changed or missing",
+    "repetition": "the translation repeats itself",
+    "short": "the translation is far shorter than its source",
 }
 
 
@@ -29,6 +39,9 @@ class Hypothesis:
     # The source and target ids of each piece of the line that the model translated.
     pieces: list[Pair] = dataclasses.field(default_factory=list, repr=False)
     warnings: list[str] = dataclasses.field(default_factory=list)  # Keys of `WARNINGS`.
+    confidence: float = 1.0  # The geometric mean of its tokens' probabilities.
+    # If asked for: the characters of a word in the source, and of one in `text`.
+    alignment: list[tuple[Span, Span]] = dataclasses.field(default_factory=list, repr=False)
 
 
 class Result(NamedTuple):
@@ -36,67 +49,25 @@ class Result(NamedTuple):
     error: str = ""
 
 
-def restore(
-    prepared: Prepared, found: Sequence[list[Candidate]], target: Tokenizer, config: DecodeConfig
-) -> Result:
-    """`found` has the candidates for each of the line's queries."""
+def restore(prepared: Prepared, choices: list[list[Draft]], config: DecodeConfig) -> Result:
+    """`choices` has the drafts for each of the line's queries."""
     if prepared.error:
         return Result([], prepared.error)
-    if not all(found):
+    if not all(choices):
         return Result([], "the model gives no finite probabilities: its weights are damaged.")
-    searched = zip(prepared.queries, found, strict=True)
-    choices = [_choose(query, candidates, target, config) for query, candidates in searched]
     if config.method == "sample" and choices:
-        draws = zip(*choices, strict=False)
-        return Result([_join(prepared, draw, config) for draw in draws])
+        return Result([_join(prepared, draw, config) for draw in zip(*choices, strict=False)])
     joined = (_join(prepared, x, config) for x in _best_combinations(choices, config.n_best))
-    return Result(_distinct(joined, config.n_best))
+    return Result(distinct(joined, config.n_best))
 
 
-def _choose(
-    query: Query, found: list[Candidate], target: Tokenizer, config: DecodeConfig
-) -> list[Hypothesis]:
-    hypotheses = (_spell(query, candidate, target) for candidate in found)
-    if config.method == "sample":
-        return list(hypotheses)
-    if config.method == "mbr":
-        return _distinct(_by_agreement(list(hypotheses)), config.n_best)
-    return _distinct(hypotheses, config.n_best)
-
-
-def _spell(query: Query, candidate: Candidate, target: Tokenizer) -> Hypothesis:
-    ids, score, log_prob = candidate
-    warnings = [] if ids[-1] == target.special.eos else ["cut"]
-    if not target.spells_whole_characters(ids):
-        warnings.append("broken_character")
-    # Byte tokens can spell a line separator that no single token does.
-    text = " ".join(target.decode(ids).splitlines())
-    return Hypothesis(text, score, log_prob, [(query.source, ids)], warnings)
-
-
-def _distinct(hypotheses: Iterable[Hypothesis], most: int) -> list[Hypothesis]:
-    by_text: dict[str, Hypothesis] = {}
-    for hypothesis in hypotheses:
-        by_text.setdefault(hypothesis.text, hypothesis)
-        if len(by_text) == most:
-            break
-    return list(by_text.values())
-
-
-def _by_agreement(samples: list[Hypothesis]) -> list[Hypothesis]:
-    """Scores each sample by its mean chrF against them all, and puts the best first."""
-    scores = pairwise_chrf([sample.text for sample in samples]).mean(1)
-    order = np.argsort(-scores, kind="stable")
-    return [dataclasses.replace(samples[i], score=float(scores[i])) for i in order]
-
-
-def _best_combinations(choices: list[list[Hypothesis]], most: int) -> list[list[Hypothesis]]:
-    """The ways to take one hypothesis for each piece that have the highest total score."""
+def _best_combinations(choices: list[list[Draft]], most: int) -> list[list[Draft]]:
+    """The ways to take one draft for each piece that have the highest total score."""
     if most == 1:
         return [[ranked[0] for ranked in choices]]
     totals, trail = np.zeros(1), []
     for ranked in choices:
-        sums = (totals[:, None] + [hypothesis.score for hypothesis in ranked]).ravel()
+        sums = (totals[:, None] + [draft.score for draft in ranked]).ravel()
         best = np.argsort(-sums, kind="stable")[:most]
         totals = sums[best]
         trail.append(np.divmod(best, len(ranked)))
@@ -107,28 +78,77 @@ def _best_combinations(choices: list[list[Hypothesis]], most: int) -> list[list[
     return [[column[i] for column in columns[::-1]] for i in range(len(totals))]
 
 
-def _join(prepared: Prepared, parts: Sequence[Hypothesis], config: DecodeConfig) -> Hypothesis:
-    texts, translations, last = list[str](), iter(parts), ""
+def _join(prepared: Prepared, drafts: Sequence[Draft], config: DecodeConfig) -> Hypothesis:
+    remaining, warnings = iter(drafts), {"split"} if prepared.is_split else set()
+    parts = []
     for piece in prepared.pieces:
-        text = piece.text
-        if piece.query:
-            part = next(translations)
-            # If only stray bytes were spelt, the source is better than nothing.
-            text = text if "broken_character" in part.warnings and not part.text else part.text
-        if not texts:
-            texts += [piece.gap, text]
-        elif text or "\n" in piece.gap:
-            texts += [fitting_gap(last, piece.gap, text), text]
-        last = text or last
-    text = "".join(texts) + prepared.ending
-    if config.as_is:
-        text = text.strip() if prepared.is_split or not parts else text
-    score = sum((part.score for part in parts), 0.0)
-    warnings = {"split"} if prepared.is_split else set()
-    return Hypothesis(
-        text,
-        score / len(parts) if config.method == "mbr" and parts else score,
-        sum((part.log_prob for part in parts), 0.0),
-        [pair for part in parts for pair in part.pieces],
-        sorted(warnings.union(*(part.warnings for part in parts))),
+        draft = next(remaining) if piece.query else None
+        if draft:
+            warnings.update(draft.warnings, checks.faults(piece.text, draft.text))
+        parts.append(_final(piece, draft, prepared, config))
+    text, stretches = _with_gaps(prepared, parts)
+    tagged = Edited(
+        text, place_tags(prepared.line, text, stretches) if prepared.line.masked else ()
     )
+    is_trimmed = config.as_is and (prepared.is_split or not drafts) and not config.alignment
+    score, log_prob = sum((x.score for x in drafts), 0.0), sum((x.log_prob for x in drafts), 0.0)
+    return Hypothesis(
+        tagged.text.strip() if is_trimmed else tagged.text,
+        score / len(drafts) if config.method == "mbr" and drafts else score,
+        log_prob,
+        [draft.ids for draft in drafts],
+        sorted(warnings),
+        math.exp(log_prob / max(1, sum(len(draft.ids[1]) for draft in drafts))),
+        _alignment(prepared, stretches, tagged) if config.alignment else [],
+    )
+
+
+def _final(
+    piece: Piece, draft: Draft | None, prepared: Prepared, config: DecodeConfig
+) -> tuple[str, Links | None]:
+    # If only stray bytes were spelt, the source is better than nothing.
+    if draft and (draft.text or "broken_character" not in draft.warnings):
+        text, links = draft.text, draft.links
+    else:
+        text = piece.shown(all_wanted=True).text
+        is_linked = config.alignment or piece.has_tag_inside
+        links = Links.in_order(piece.text, text) if is_linked else None
+    line = prepared.line
+    if piece.wanted or piece.in_capitals or line.is_markup or line.has_placeholders:
+        return finish(piece, line, text, links)
+    return text, links
+
+
+def _with_gaps(
+    prepared: Prepared, parts: list[tuple[str, Links | None]]
+) -> tuple[str, list[Stretch]]:
+    """The pieces' translations with the white space between them, and where each one is."""
+    source, breaks = prepared.line.text, set(prepared.line.breaks)
+    texts, stretches, last = [], [Stretch((0, 0), (0, 0), None)], ""
+    for piece, (text, links) in zip(prepared.pieces, parts, strict=True):
+        (_, done), (_, length), _ = stretches[-1]
+        gap = source[done : piece.start]
+        if texts and "\n" not in gap and breaks.isdisjoint(range(done, piece.start + 1)):
+            # Other line breaks would end a line for many readers.
+            gap = fitting_gap(last, LINE_BREAK.sub(" ", gap), text) if text else ""
+        texts += [gap, text]
+        start, last = length + len(gap), text or last
+        stretches.append(Stretch((piece.start, piece.end), (start, start + len(text)), links))
+    whole = "".join(texts) + source[stretches[-1].source[1] :]
+    return whole, [*stretches, Stretch((len(source),) * 2, (len(whole),) * 2, None)]
+
+
+def _alignment(
+    prepared: Prepared, stretches: list[Stretch], tagged: Edited
+) -> list[tuple[Span, Span]]:
+    typed, line = prepared.request.text, prepared.line
+    pairs = []
+    for (source, _), (target, _), links in stretches:
+        for (a, b), (c, d) in links.pairs() if links else ():
+            start, end = line.origin(source + a, source + b)
+            pairs.append((start, end, tagged.moved(target + c, target + d)))
+    # What was typed may also have a language tag, and invisible characters.
+    places, place = [], len(typed)
+    for character in reversed(line.original or line.text):
+        places.append(place := typed.rindex(character, 0, place))
+    return [((places[~start], places[-end] + 1), span) for start, end, span in pairs]

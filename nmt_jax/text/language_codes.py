@@ -46,6 +46,12 @@ def language_of(code: str) -> str:
     return code if re.fullmatch("([a-z]{2})?", code) else plain(code).language
 
 
+def is_known(code: str) -> bool:
+    """Whether it is a language's code or English name."""
+    is_code = re.fullmatch(r"[A-Za-z]{2}|[A-Za-z]{4,}|[A-Za-z]{2,3}(?:[-_][A-Za-z]{2,4})+", code)
+    return bool(is_code) and plain(code).language in _tables()[2]
+
+
 def english_name(code: str) -> str:
     return _tables()[2].get(plain(code).language, code)
 

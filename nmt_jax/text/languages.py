@@ -9,6 +9,7 @@ from typing import Any
 from nmt_jax.errors import UserError
 from nmt_jax.text import language_codes
 from nmt_jax.text.pair import Tokenizers
+from nmt_jax.text.spelling import Spelling
 from nmt_jax.text.tokenizer import Tokenizer
 
 SIDES = ("source", "target")
@@ -101,6 +102,8 @@ class Direction:
     ) -> None:
         self.tokenizers, self.languages = tokenizers, languages
         codes = {s: languages.code(s, x, option_group) for s, x in zip(SIDES, typed, strict=True)}
+        self.spellings = Spelling(tokenizers.source), Spelling(tokenizers.target)
+        self.codes = codes["source"], codes["target"]
         self.source_language = language_codes.language_of(codes["source"])
         lacking = [side for side in SIDES if languages.templates_of(side) and not codes[side]]
         self._complaint = "" if languages.optional else _complaint(languages, lacking, option_group)
@@ -128,6 +131,18 @@ class Direction:
                 if not self.languages.header(line):
                     ids[:] = self._before + ids + self._after
         return encoded
+
+    def tidy_sources(self, lines: Sequence[str]) -> list[list[int]]:
+        return self.sources(list(map(self.tokenizers.source.tidy, lines)))
+
+    def places_of_text(self, text: str, ids: Sequence[list[int]]) -> list[range]:
+        """Where a source's and a target's tokens are in reading order, without tags and ends."""
+        source, target = self.tokenizers
+        end = len(ids[0]) - len(self._after) - 1
+        start = max(0, end - len(source.encode([source.tidy(text)])[0]) + 1)
+        written = range(len(self.start), len(ids[1]) - (ids[1][-1] == target.special.eos))
+        sides = zip((range(start, end), written), self.tokenizers, strict=True)
+        return [places[::-1] if tokenizer.right_to_left else places for places, tokenizer in sides]
 
     def targets(self, lines: Sequence[str]) -> list[list[int]]:
         encoded = self.tokenizers.target.encode(lines)

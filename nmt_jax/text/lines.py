@@ -61,10 +61,7 @@ def decode_lines(
             if raw != codecs.BOM_UTF8:
                 yield line
     except UnicodeDecodeError as error:
-        raise UserError(
-            f"{name}, line {number}: byte {error.object[error.start]:#x} is not valid UTF-8. "
-            "Convert UTF-16, Latin-1 or GBK to UTF-8, and unpack an archive."
-        ) from None
+        raise _not_utf_8(error, f"{name}, line {number}") from None
 
 
 def _check_first_line(line: str, name: str) -> None:
@@ -95,6 +92,24 @@ def open_unpacked(path: PathLike) -> Iterator[IO[bytes]]:
 def read_lines(path: PathLike, **options: bool) -> Iterator[str]:
     with open_unpacked(path) as stream:
         yield from decode_lines(stream, str(path), **options)
+
+
+def read_text(path: PathLike, most_bytes: int) -> str:
+    """A whole file, with LF for every line end."""
+    with open_unpacked(path) as stream:
+        if len(content := stream.read(most_bytes + 1)) > most_bytes:
+            raise UserError(f"{path} has over {most_bytes:,} bytes. Split it.")
+    try:
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        raise _not_utf_8(error, f"{path}, line {content.count(10, 0, error.start) + 1}") from None
+
+
+def _not_utf_8(error: UnicodeDecodeError, where: str) -> UserError:
+    return UserError(
+        f"{where}: byte {error.object[error.start]:#x} is not valid UTF-8. "
+        "Convert UTF-16, Latin-1 or GBK to UTF-8, and unpack an archive."
+    )
 
 
 def align(names: Sequence[PathLike], files: Sequence[Iterable[str]]) -> Iterator[tuple[str, ...]]:

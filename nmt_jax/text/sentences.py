@@ -63,16 +63,16 @@ def sentence_spans(text: str, language: str = "") -> list[Span]:
     return _trimmed(text, itertools.pairwise(cuts))
 
 
-def halves(text: str, span: Span) -> list[Span]:
+def halves(text: str, kept_whole: Iterable[Span] = ()) -> list[Span]:
     """Parts a sentence that is too long, at the best break near its middle."""
-    start, end = span
-    quarter = (end - start) // 4
-    middle = cut = (start + end) // 2
+    end, quarter = len(text), len(text) // 4
+    middle = cut = end // 2
     for pattern in _WEAK_BREAKS:
-        if ends := [x.end() for x in pattern.finditer(text, start + quarter, end - quarter - 1)]:
+        if ends := [x.end() for x in pattern.finditer(text, quarter, end - quarter - 1)]:
             cut = min(ends, key=lambda place: abs(place - middle))
             break
-    return _trimmed(text, [(start, cut), (cut, end)])
+    cut = next((first or last for first, last in kept_whole if first < cut < last), cut)
+    return _trimmed(text, [(0, cut), (cut, end)])
 
 
 def _trimmed(text: str, spans: Iterable[Span]) -> list[Span]:

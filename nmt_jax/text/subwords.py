@@ -1,5 +1,6 @@
 """SentencePiece: the lossless model that is trained by default, and models that users bring."""
 
+import codecs
 import collections
 import dataclasses
 import functools
@@ -13,6 +14,7 @@ import sentencepiece
 
 from nmt_jax.errors import UserError
 from nmt_jax.text.characters import LINE_BREAK
+from nmt_jax.text.scripts import is_spaced_letter
 from nmt_jax.text.tokenizer import SpecialIds, Tokenizer
 from nmt_jax.threads import usable_cores
 
@@ -91,6 +93,19 @@ class SentencePieces(Tokenizer):
     def _spellings(self) -> list[str]:
         ascii_bytes = {f"<0x{code:02X}>": chr(code) for code in range(128)}
         return [ascii_bytes.get(piece) or piece.replace(SPACE_MARK, " ") for piece in self.pieces]
+
+    @functools.cached_property
+    def joining_ids(self) -> list[int]:
+        pieces = [] if self.right_to_left else self.pieces
+        return [id for id, piece in enumerate(pieces) if is_spaced_letter(piece[:1])]
+
+    def spellings(self, ids: Sequence[int]) -> list[str]:
+        """A character that is spelt in bytes goes to the last of them."""
+        decode, values = codecs.getincrementaldecoder("utf-8")("ignore").decode, self.byte_values
+        return [
+            decode(bytes([values[id]])) if id in values else self.pieces[id].replace(SPACE_MARK, "")
+            for id in ids
+        ]
 
     def banned_ids(self) -> list[int]:
         breaks = [id for id, text in enumerate(self._spellings()) if LINE_BREAK.search(text)]

@@ -44,6 +44,15 @@ class Tokenizer(abc.ABC):
         """Tokens that spell only white space."""
         return []
 
+    @functools.cached_property
+    def joining_ids(self) -> list[int]:
+        """Tokens that go on with the word before them."""
+        return []
+
+    def spellings(self, ids: Sequence[int]) -> list[str]:
+        """The characters of each token, without white space."""
+        return [self.join_pieces(self.pieces[id]) for id in ids]
+
     def split_header(self, line: str) -> tuple[str, str]:
         """Parts a line into what instructs the model, such as a language tag, and its text."""
         tags = _LANGUAGE_TAGS.match(line)

@@ -1,0 +1,132 @@
+"""Glossaries, markup, placeholders, capitals and confidence: their quality and their cost."""
+
+import random
+import re
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import sacrebleu
+
+from benchmarks.bench import Bench
+from nmt_jax import Translator, runtime
+
+_GERMAN: Any = {"target_language": "de"}
+_TAG, _SPAN = re.compile("<[^<>]*>"), re.compile(r'<g id="(\d+)">([^<]*)</g>')
+_CATALOGUES = Path("/usr/share/locale/de/LC_MESSAGES")
+
+
+def _bleu(texts: Sequence[str], references: Sequence[str], **options: Any) -> float:
+    return sacrebleu.BLEU(force=True, **options).corpus_score(texts, [references]).score
+
+
+def _timed(translate: Callable[..., list[str]], *arguments: Any, **options: Any) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return translate(*arguments, **options), time.perf_counter() - start
+
+
+def _glossary(bench: Bench) -> None:
+    rows = [line.split("\t") for line in bench.text("news/iate.414.terminology.tsv")]
+    sides = (bench.text(f"news/newstest2017.{language}.gz") for language in ("en", "de"))
+    sources, references = ([side[int(row[1]) - 1] for row in rows] for side in sides)
+    terms = [{a: b for a, b in zip(row[2::2], row[3::2], strict=False) if a} for row in rows]
+    translator = Translator.load(bench.t5)
+    for name, glossary in (("no glossary", None), ("glossary", terms)):
+        texts = translator.translate(sources, glossary=glossary, **_GERMAN)
+        found = [x in text for own, text in zip(terms, texts, strict=True) for x in own.values()]
+        unit = f"BLEU, {sum(found)} of {len(found)} terms"
+        bench.report(f"IATE lines, {name}", _bleu(texts, references), unit)
+    _cost(bench, "IATE lines, glossary", translator, sources[:100], sources[:100], terms[:100])
+
+
+def _cost(
+    bench: Bench, row: str, translator: Translator, plain: Any, lines: Any, terms: Any = None
+) -> None:
+    for _ in range(2):  # The first pass compiles.
+        seconds = _timed(translator.translate, lines, glossary=terms, **_GERMAN)[1]
+    for _ in range(2):
+        ratio = seconds / _timed(translator.translate, plain, **_GERMAN)[1]
+    bench.report(row, ratio, "times as long as plain text")
+
+
+def _has_same_tags(source: str, text: str) -> bool:
+    ElementTree.fromstring(f"<line>{text}</line>")
+    return sorted(_TAG.findall(source)) == sorted(_TAG.findall(text))
+
+
+def _markup(bench: Bench, name: str) -> None:
+    sources, references = (bench.text(f"markup/{name}.{language}") for language in ("en", "de"))
+    plain, translator = [_TAG.sub("", line) for line in sources], Translator.load(bench.t5)
+    texts = translator.translate(sources, **_GERMAN)
+    kept = sum(map(_has_same_tags, sources, texts))
+    bench.report(f"{name}, lines that keep their tags", kept, f"of {len(texts)}")
+    for row, own in (("tagged", texts), ("untagged", translator.translate(plain, **_GERMAN))):
+        bare = ([_TAG.sub("", line) for line in side] for side in (own, references))
+        bench.report(f"{name}, {row}", _bleu(*bare), "BLEU")
+    if name == "dev-glossary":
+        exact = [
+            dict(_SPAN.findall(text)).get(id) == words
+            for text, reference in zip(texts, references, strict=True)
+            for id, words in _SPAN.findall(reference)
+            if re.search(rf"\b{re.escape(words)}\b", _TAG.sub("", text))
+        ]
+        bench.report(f"{name}, spans enclosed exactly", sum(exact), f"of {len(exact)}")
+        _cost(bench, f"{name}, tags", translator, plain[:64], sources[:64])
+
+
+def _catalogues(bench: Bench) -> None:
+    """Strings with printf placeholders from the system's programs, through a PO file."""
+    import polib
+
+    strings = set()
+    for path in sorted(_CATALOGUES.glob("*.mo")):
+        strings |= {entry.msgid for entry in polib.mofile(str(path)) if "%" in entry.msgid}
+    catalogue, path = polib.POFile(), bench.scratch / "strings.po"
+    catalogue.metadata["Content-Type"] = "text/plain; charset=UTF-8"
+    for text in random.Random(0).sample(sorted(strings), 1000):
+        catalogue.append(polib.POEntry(msgid=text, flags=["c-format"]))
+    catalogue.save(str(path))
+    translated = Translator.load(bench.multi30k_model).translate_document(path)
+    (path := bench.scratch / "translated.po").write_text(translated, "utf-8")
+    command = "msgfmt", "--check-format", "--use-fuzzy", f"--output-file={path}.mo", str(path)
+    errors = subprocess.run(command, capture_output=True, text=True).stderr.count(f"{path}:")
+    bench.report("gettext strings that pass msgfmt", len(catalogue) - errors, "of 1,000")
+
+
+def _captions(bench: Bench) -> None:
+    translator, sources = Translator.load(bench.multi30k_model), bench.captions
+    references = bench.text("multi30k/tok/val.lc.norm.tok.de.gz")
+    for name, recase in (("ordinary", str), ("capitals", str.upper), ("title case", str.title)):
+        lines = [" ".join(x if "&" in x else recase(x) for x in line.split()) for line in sources]
+        texts = [text.casefold() for text in translator.translate(lines)]
+        bleu = _bleu(texts, [x.casefold() for x in references], tokenize="none")
+        bench.report(f"captions, {name}", bleu, "uncased BLEU")
+    found = [hypotheses[0] for hypotheses in translator.hypotheses(sources)]
+    chrf = [sacrebleu.sentence_chrf(x.text, [y]).score for x, y in zip(found, references, strict=True)]
+    ranks = np.argsort(np.argsort([chrf, [x.confidence for x in found]]))
+    bench.report("captions, confidence and chrF", np.corrcoef(ranks)[0, 1], "rank correlation")
+
+    path = bench.scratch / "terms.tsv"
+    path.write_text("".join(f"term {n} x{n}\tBegriff {n}\n" for n in range(100_000)), "utf-8")
+    seconds = [_timed(translator.translate, sources, glossary=x)[1] for x in (None, path)]
+    bench.report("captions, a glossary of 100,000 terms", seconds[1] - seconds[0], "s more")
+    for tags in (20, 200, 2000, 20, 200, 2000):  # The second round is warm.
+        line = " ".join(re.sub(r"(\w{4,})", r"<b>\1</b>", x, count=1) for x in sources[: tags // 2])
+        bench.report(f"a line with {tags:,} tags", _timed(translator.translate, [line])[1], "s")
+
+
+def run(bench: Bench) -> None:
+    runtime.keep_freed_memory()
+    if bench.wants("IATE lines"):
+        _glossary(bench)
+    for name in ("dev-glossary", "dev-eurlex"):
+        if bench.wants(name):
+            _markup(bench, name)
+    if bench.wants("gettext strings"):
+        _catalogues(bench)
+    if bench.wants("captions"):
+        _captions(bench)
