@@ -1,11 +1,11 @@
-"""python -m benchmarks [training] [decoding] [fine_tuning] [features] [scale] [quality]"""
+"""python -m benchmarks [training] [decoding] [fine_tuning] [features] [scale] [real_text] [quality]"""
 
 import argparse
 import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import decoding, features, fine_tuning, quality, scale, training
+from benchmarks import decoding, features, fine_tuning, quality, real_text, scale, training
 from benchmarks.bench import ROOT, Bench
 
 SPEED_SUITES = {
@@ -15,7 +15,7 @@ SPEED_SUITES = {
     "features": features,
     "scale": scale,
 }
-SUITES = SPEED_SUITES | {"quality": quality}
+SUITES = SPEED_SUITES | {"real_text": real_text, "quality": quality}
 
 
 def main() -> None:
@@ -25,7 +25,7 @@ def main() -> None:
         "suites",
         nargs="*",
         metavar="SUITE",
-        help=f"of {', '.join(SUITES)}; default: all but the last",
+        help=f"of {', '.join(SUITES)}; default: all but the last two",
     )
     add("--only", default="", help="only the rows whose name contains this")
     add("--peers", type=Path, default=ROOT / ".venv-peers", help="made by `make peers`")

@@ -24,7 +24,9 @@ def _bleu(texts: Sequence[str], references: Sequence[str], **options: Any) -> fl
     return sacrebleu.BLEU(force=True, **options).corpus_score(texts, [references]).score
 
 
-def _timed(translate: Callable[..., list[str]], *arguments: Any, **options: Any) -> tuple[Any, float]:
+def _timed(
+    translate: Callable[..., list[str]], *arguments: Any, **options: Any
+) -> tuple[Any, float]:
     start = time.perf_counter()
     return translate(*arguments, **options), time.perf_counter() - start
 
@@ -106,7 +108,9 @@ def _captions(bench: Bench) -> None:
         bleu = _bleu(texts, [x.casefold() for x in references], tokenize="none")
         bench.report(f"captions, {name}", bleu, "uncased BLEU")
     found = [hypotheses[0] for hypotheses in translator.hypotheses(sources)]
-    chrf = [sacrebleu.sentence_chrf(x.text, [y]).score for x, y in zip(found, references, strict=True)]
+    chrf = [
+        sacrebleu.sentence_chrf(x.text, [y]).score for x, y in zip(found, references, strict=True)
+    ]
     ranks = np.argsort(np.argsort([chrf, [x.confidence for x in found]]))
     bench.report("captions, confidence and chrF", np.corrcoef(ranks)[0, 1], "rank correlation")
 

@@ -68,7 +68,9 @@ def check_nothing_is_lost(source, translation):
             for text in (translation, source)
         )
         nesting = [
-            collections.Counter((x.tag, child.tag) for x in tree.iter() for child in x if child.tag != "code")
+            collections.Counter(
+                (x.tag, child.tag) for x in tree.iter() for child in x if child.tag != "code"
+            )
             for tree in (ours, theirs)
         ]
         assert nesting[0] == nesting[1]
