@@ -1,4 +1,4 @@
-"""python -m benchmarks [training] [decoding] [fine_tuning] [features] [scale] [real_text] [quality]"""
+"""python -m benchmarks [SUITE ...]"""
 
 import argparse
 import os

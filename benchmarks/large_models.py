@@ -19,7 +19,7 @@ _SPECIAL = ["<s>", "<pad>", "</s>", "<unk>"]
 def main(shape: str, folder: str) -> None:
     config: Any
     if shape == "3B":  # MADLAD-400's.
-        sizes = {"d_model": 1024, "d_ff": 8192, "d_kv": 128, "num_heads": 16, "num_layers": 32}
+        sizes: Any = {"d_model": 1024, "d_ff": 8192, "d_kv": 128, "num_heads": 16, "num_layers": 32}
         config = transformers.T5Config(**sizes, feed_forward_proj="gated-gelu", vocab_size=256_000)
         pieces = ["<pad>", "</s>", "<unk>", "<2de>", "<2fr>", *_LETTERS]
         transformers.T5Tokenizer([(x, -1.0) for x in pieces], extra_ids=0).save_pretrained(folder)

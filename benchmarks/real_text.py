@@ -2,6 +2,7 @@
 
 import random
 import re
+import statistics
 import subprocess
 import time
 from collections.abc import Callable, Sequence
@@ -112,7 +113,9 @@ def _captions(bench: Bench) -> None:
         sacrebleu.sentence_chrf(x.text, [y]).score for x, y in zip(found, references, strict=True)
     ]
     ranks = np.argsort(np.argsort([chrf, [x.confidence for x in found]]))
-    bench.report("captions, confidence and chrF", np.corrcoef(ranks)[0, 1], "rank correlation")
+    bench.report(
+        "captions, confidence and chrF", statistics.correlation(*ranks.tolist()), "rank correlation"
+    )
 
     path = bench.scratch / "terms.tsv"
     path.write_text("".join(f"term {n} x{n}\tBegriff {n}\n" for n in range(100_000)), "utf-8")

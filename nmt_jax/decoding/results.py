@@ -124,7 +124,7 @@ def _with_gaps(
 ) -> tuple[str, list[Stretch]]:
     """The pieces' translations with the white space between them, and where each one is."""
     source, breaks = prepared.line.text, set(prepared.line.breaks)
-    texts, stretches, last = [], [Stretch((0, 0), (0, 0), None)], ""
+    texts, stretches, last = list[str](), [Stretch((0, 0), (0, 0), None)], ""
     for piece, (text, links) in zip(prepared.pieces, parts, strict=True):
         (_, done), (_, length), _ = stretches[-1]
         gap = source[done : piece.start]

@@ -70,7 +70,7 @@ def _name(tag: re.Match[str]) -> str:
 
 def _partners(tags: list[re.Match[str]]) -> dict[int, int]:
     """Both ways. Of two pairs that cross, the one that closes first counts."""
-    partners, unclosed, counts = {}, list[int](), collections.Counter[str]()
+    partners, unclosed, counts = dict[int, int](), list[int](), collections.Counter[str]()
     for index, tag in enumerate(tags):
         if not (name := _name(tag)) or tag["is_empty"] or name in VOID:
             continue

@@ -50,10 +50,10 @@ def find_placeholders(line: str, spans: Iterable[tuple[int, int]]) -> Iterator[M
             if name == "braces" and not _FIELD.fullmatch(text):  # Prose, or JSON.
                 start = match.start() + 1
             elif name in ("choice", "branch", "last"):
-                yield Mark(*match.span(), Kind.BREAK)
+                yield Mark(match.start(), match.end(), Kind.BREAK)
             elif name in ("statement", "emoji", "percent"):
-                yield Mark(*match.span(), Kind.POINT)
+                yield Mark(match.start(), match.end(), Kind.POINT)
             else:
                 kind = Kind.NUMBER if name == "count" or _NUMERIC.fullmatch(text) else Kind.WORD
                 is_ordered = name == "printf" or bool(_NEXT_FIELD.fullmatch(text))
-                yield Mark(*match.span(), kind, is_ordered)
+                yield Mark(match.start(), match.end(), kind, is_ordered)
