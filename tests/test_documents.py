@@ -175,6 +175,7 @@ def test_a_glossary_in_excel(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("source,target", "has no terms"),
         ("dog Hund\ncat Katze", "has one column"),
         ("dog,Hund,chien\ncat,Katze,chat", "has the columns dog, Hund, chien"),
         ("dog,Hund\ncat,Katze\nbig, old,alt", "line 3 has more cells"),

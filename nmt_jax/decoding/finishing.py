@@ -21,26 +21,26 @@ def finish(
     piece: Piece, line: MaskedLine, written: str, links: Links | None
 ) -> tuple[str, Links | None]:
     """Stand-ins give way to what they stand for, capitals return, and nothing else is syntax."""
-    located = locate(written, piece.wanted)
-    spans = [
-        span or _place_for(x, written, links, located)
-        for x, span in zip(piece.wanted, located, strict=True)
+    spans = _spans_of_wanted(piece, written, links)
+    changes: list[tuple[Edit, Wanted | None]] = [
+        (Edit(span[0], span[1], _final_text(wanted, written, span, piece, line)), wanted)
+        for span, wanted in zip(spans, piece.wanted, strict=True)
     ]
-    ordered = iter(
-        sorted(span for span, x in zip(spans, piece.wanted, strict=True) if x.is_ordered)
-    )
-    spans = [
-        next(ordered) if x.is_ordered else span for span, x in zip(spans, piece.wanted, strict=True)
-    ]
-    own = [
-        (Edit(*span, _final_text(x, written, span, piece, line)), x)
-        for span, x in zip(spans, piece.wanted, strict=True)
-    ]
-    changes: list[tuple[Edit, Wanted | None]] = [*own]
     changes += [(edit, None) for edit in _other_edits(piece, line, written, spans)]
     changes.sort(key=lambda change: change[0][:2])
     edited = Edited(written, [edit for edit, _ in changes])
     return edited.text, links and _moved(links, edited, [x for _, x in changes])
+
+
+def _spans_of_wanted(piece: Piece, written: str, links: Links | None) -> list[Span]:
+    located = locate(written, piece.wanted)
+    found = list(zip(piece.wanted, located, strict=True))
+    spans = [span or _place_for(wanted, written, links, located) for wanted, span in found]
+    # If even a steered search left them out of order, a program's arguments must still fit.
+    ordered = [index for index, wanted in enumerate(piece.wanted) if wanted.is_ordered]
+    for index, span in zip(ordered, sorted(spans[index] for index in ordered), strict=True):
+        spans[index] = span
+    return spans
 
 
 def _place_for(wanted: Wanted, written: str, links: Links | None, taken: list[Span | None]) -> Span:
@@ -88,17 +88,15 @@ def _other_edits(piece: Piece, line: MaskedLine, written: str, spans: list[Span]
 
 def _moved(links: Links, edited: Edited, wanted: list[Wanted | None]) -> Links:
     """What was wanted is one word, and its source is known."""
-    known = {
-        span: links.source_words(x.start, x.end) / max(1, links.source_words(x.start, x.end).sum())
-        for span, x in zip(edited.spans[1:], wanted, strict=True)
-        if x
-    }
+    candidates = []
+    for span, own in zip(edited.spans[1:], wanted, strict=True):
+        if own:
+            source = links.source_words(own.start, own.end)
+            candidates.append((span, source / max(1, source.sum())))
     moved = (edited.moved(*span) for span in links.target.tolist())
+    candidates += zip(moved, links.weights, strict=True)
     rows, done = {}, 0
-    for (start, end), row in sorted(
-        [*known.items(), *zip(moved, links.weights, strict=True)],
-        key=lambda x: (x[0][0], x[0] not in known),
-    ):
+    for (start, end), row in sorted(candidates, key=lambda candidate: candidate[0][0]):
         text = edited.text[start:end]
         if start >= done and text.strip():
             done = start + len(text.rstrip())

@@ -1,6 +1,5 @@
 """A piece is what the model gets of a line at one time. It is usually a sentence."""
 
-import bisect
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -40,8 +39,7 @@ def make_piece(
     line: MaskedLine, span: Span, direction: Direction, glossary: Glossary | None, recase: bool
 ) -> Piece:
     start, text = span[0], line.text[span[0] : span[1]]
-    first, last = (bisect.bisect_left(line.masked, x, key=lambda mark: mark.start) for x in span)
-    marks = [x._replace(start=x.start - start, end=x.end - start) for x in line.masked[first:last]]
+    marks = line.masked_in(span) if line.masked else []
     stand_ins = [mark for mark in marks if mark.end > mark.start]
     words = Edited(text, (Edit(x.start, x.end, " ") for x in stand_ins)).text if stand_ins else text
     in_capitals = recase and casing.is_capitals(words)

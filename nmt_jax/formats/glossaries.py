@@ -32,4 +32,6 @@ def _read_terms(path: PathLike, languages: Sequence[str]) -> dict[str, str]:
                 raise UserError(f"{source} is {target} here, and {terms[source]} above. Keep one.")
         except UserError as error:
             raise UserError(f"{path}, line {number}: {error}") from None
+    if not terms:
+        raise UserError(f"{path} has no terms.")
     return terms

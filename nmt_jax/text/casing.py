@@ -5,7 +5,7 @@ import re
 from nmt_jax.text.spelling import Spelling
 
 _LETTERS = re.compile(r"[^\W\d_]+")
-_LONGEST_MINOR_WORD = 3  # Titles leave words such as `and` in lower case.
+_MAJOR_WORD_IN_LOWER_CASE = re.compile(r" [a-zß-ÿа-я]\S{3}")  # Titles may leave `and` so.
 _LEAST_TITLE_WORDS = 3
 
 
@@ -15,7 +15,7 @@ def is_capitals(text: str) -> bool:
 
 
 def is_title(text: str) -> bool:
-    if any(word[0].islower() and len(word) > _LONGEST_MINOR_WORD for word in text.split()):
+    if _MAJOR_WORD_IN_LOWER_CASE.search(text):
         return False
     words = [word for word in text.split() if word[0].isalpha()]
     capitalised = sum(word[0].isupper() for word in words)

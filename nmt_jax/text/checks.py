@@ -14,7 +14,7 @@ _LARGEST_SPELT_OUT = 12
 _DENSE = re.compile(f"[{HAN}{KANA}\uac00-\ud7af]")
 _LETTERS_IN_A_DENSE_CHARACTER = 2.5
 _SHORTEST_JUDGED, _LEAST_SHARE = 30, 0.45
-_LONGEST_PHRASE = 12
+_LONGEST_PHRASE, _LONGEST_MEAN_WORD = 12, 12
 
 
 def _numbers(text: str) -> set[str]:
@@ -38,7 +38,9 @@ def changes_a_number(source: str, translation: str) -> bool:
 
 def _repeats(text: str) -> bool:
     """Whether a word comes three times in a row, or a phrase of three words or more twice."""
-    words = WORD.findall(text)
+    # Where there are spaces, cutting at them is several times faster.
+    words = text.split() if text.count(" ") * _LONGEST_MEAN_WORD > len(text) else WORD.findall(text)
+    words = [word.strip(".,;:!?") for word in words]
     if len(set(itertools.pairwise(words))) >= len(words) - 1:
         return False
     for size in range(1, _LONGEST_PHRASE + 1):

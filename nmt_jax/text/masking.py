@@ -1,5 +1,6 @@
 """A line as plain text: without its tags, and with a stand-in for each placeholder."""
 
+import bisect
 import dataclasses
 import itertools
 import re
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 from nmt_jax.errors import UserError
 from nmt_jax.text import markup
-from nmt_jax.text.characters import has_letters
+from nmt_jax.text.characters import has_letters, plain_spaces
 from nmt_jax.text.marks import Kind, Mark
 from nmt_jax.text.placeholders import SYNTAX, find_placeholders
 from nmt_jax.text.scripts import is_spaced_letter
@@ -49,6 +50,14 @@ class MaskedLine:
     def breaks(self) -> list[int]:
         return [mark.start for mark in self.masked if mark.kind == Kind.BREAK]
 
+    def masked_in(self, span: tuple[int, int]) -> list[Masked]:
+        """By their places in that span."""
+        first, last = (bisect.bisect_left(self.masked, x, key=lambda x: x.start) for x in span)
+        shift = span[0]
+        return [
+            x._replace(start=x.start - shift, end=x.end - shift) for x in self.masked[first:last]
+        ]
+
     def masked_alike(self, text: str) -> str:
         """For the start of a translation, which may have some of this line's marks."""
         for mark in self.masked if text else ():
@@ -62,7 +71,8 @@ class MaskedLine:
         """What the model wrote for `source`, such that no program takes it for syntax."""
         if self.has_placeholders:
             written = written.translate({ord(x): None for x in SYNTAX if x not in source})
-        return self.escaped(written)
+        # XML has no way to write a control character.
+        return self.escaped(plain_spaces(written)) if self.is_markup else written
 
     def escaped(self, text: str) -> str:
         return markup.escaped(text, self.has_bare_ampersand) if self.is_markup else text

@@ -1,8 +1,9 @@
 """Finding addresses, placeholders and emoji."""
 
+import functools
+import re
 from collections.abc import Iterable, Iterator
-
-import regex
+from typing import Any
 
 from nmt_jax.text.marks import Kind, Mark
 
@@ -10,8 +11,7 @@ _IN_URL = r"""[^\s<>"“”„«»()\p{Han}\p{Hiragana}\p{Katakana}\u3000-\u303f
 _PRINTF = r"[-+#0']*(?:\d+|\*(?:\d+\$)?)?(?:\.(?:\d+|\*(?:\d+\$)?)?)?"
 _CONVERSION = r"(?:(?:hh|ll|[hlLqzjt])?[diouxXeEfFgGaAcsp]|q[+#]?[A-Z]|<PRI\w+>|[A-Za-z@])"
 _CHOICE = r"\{\s*\w+\s*,\s*(?:plural|select|selectordinal)\s*,[^{}]*+\{"
-_PATTERN = regex.compile(
-    rf"""
+_PATTERN = rf"""
     (?P<url> (?<![A-Za-z0-9])(?:[A-Za-z][A-Za-z0-9+]{{1,15}}://|www\.|mailto:)
         (?:{_IN_URL}|\({_IN_URL}*+\))+(?<![.,;:!?'’\]]) )
     | (?P<address> (?<![A-Za-z0-9._+-])[A-Za-z0-9._+-]++@[A-Za-z0-9-]++(?:\.[A-Za-z0-9-]++)+ )
@@ -25,26 +25,28 @@ _PATTERN = regex.compile(
     | (?P<numbered> (?<!\d)%\d++ )
     | (?P<emoji> (?=[^\0-\xff\u2122])(?=\p{{Extended_Pictographic}}|\p{{Regional_Indicator}})\X
         | [\d\#*]\ufe0f?\u20e3 )
-    """,
-    regex.VERBOSE,
-)
+"""
 # Inside an ICU choice: the next branch, the end, or the number that is chosen by.
-_IN_CHOICE = regex.compile(
-    _PATTERN.pattern + r"| (?P<branch> \}\s*[\w=]+\s*\{ ) | (?P<last> \}\s*\} ) | (?P<count> \# )",
-    regex.VERBOSE,
-)
-_FIELD = regex.compile(r"[$%#]?\{(?:\{.*\}|\s*[\w.\[\]-]*\s*(?:[!:,%#/].*)?)\}", regex.DOTALL)
-_NEXT_FIELD = regex.compile(r"\{(?:[!:].*)?\}")
-_NUMERIC = regex.compile(r"%.*[diufgGeE]|\{.*(?::[^{]*[dfn%]|,\s*number.*)\}")
+_IN_CHOICE = r"| (?P<branch> \}\s*[\w=]+\s*\{ ) | (?P<last> \}\s*\} ) | (?P<count> \# )"
+_FIELD = re.compile(r"[$%#]?\{(?:\{.*\}|\s*[\w.\[\]-]*\s*(?:[!:,%#/].*)?)\}", re.DOTALL)
+_NEXT_FIELD = re.compile(r"\{(?:[!:].*)?\}")
+_NUMERIC = re.compile(r"%.*[diufgGeE]|\{.*(?::[^{]*[dfn%]|,\s*number.*)\}")
 # The signs of a placeholder. If the model wrote one, a program would read it as syntax.
 SYNTAX = "%{}$"
+
+
+@functools.cache
+def _pattern(in_choice: bool) -> Any:
+    import regex  # It knows Unicode's emoji, but is slow to import, and plain text never needs it.
+
+    return regex.compile(_PATTERN + _IN_CHOICE * in_choice, regex.VERBOSE)
 
 
 def find_placeholders(line: str, spans: Iterable[tuple[int, int]]) -> Iterator[Mark]:
     """Those in these spans of the line, in order. An ICU choice's branches are left as text."""
     open_choices = 0
     for start, end in spans:
-        while match := (_IN_CHOICE if open_choices else _PATTERN).search(line, start, end):
+        while match := _pattern(open_choices > 0).search(line, start, end):
             start, name, text = match.end(), match.lastgroup, match[0]
             open_choices += (name == "choice") - (name == "last")
             if name == "braces" and not _FIELD.fullmatch(text):  # Prose, or JSON.
