@@ -23,6 +23,7 @@ from nmt_jax.text.subwords import SentencePieces, train_sentencepieces
 ROOT = Path(__file__).parents[1]
 T5 = "google-t5/t5-small"
 NMT_JAX = (sys.executable, "-c", "from nmt_jax.cli.main import main; main()")
+_LEAST_FREE_BYTES = 1 << 30
 # Our commands do this for themselves, and it helps the peers as much.
 KEEP_FREED_MEMORY = {
     "MALLOC_MMAP_MAX_": "0",
@@ -50,6 +51,7 @@ class Process:
 
     def __init__(self, *command: Any, env: dict[str, str] | None = None, stdin: Any = None) -> None:
         self._started, self.peak_bytes, self.log = time.perf_counter(), 0, list[str]()
+        self.is_out_of_memory = False
         self._process = subprocess.Popen(
             list(map(str, command)),
             stdin=stdin or subprocess.DEVNULL,
@@ -68,6 +70,9 @@ class Process:
             while True:
                 memory = process.memory_info()
                 self.peak_bytes = max(self.peak_bytes, memory.rss - getattr(memory, "shared", 0))
+                if psutil.virtual_memory().available < _LEAST_FREE_BYTES:
+                    self.is_out_of_memory = True
+                    process.kill()
                 time.sleep(0.05)
 
     @property
@@ -79,6 +84,8 @@ class Process:
             self.log.append(line)
             yield line
         if self._process.wait():
+            if self.is_out_of_memory:
+                raise MemoryError
             raise RuntimeError(f"{self._process.args!r} failed:\n{''.join(self.log[-20:])}")
 
     def seconds_until(self, text: str) -> float:

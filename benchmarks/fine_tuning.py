@@ -1,5 +1,6 @@
 """Published models: fine-tuning beside `Seq2SeqTrainer`, and memory at a large model's shape."""
 
+import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -85,8 +86,10 @@ def run(bench: Bench) -> None:
         brief = {"train.max_steps": 1, "train.batch_tokens": 256, "data.max_length": 64}
         brief |= {"decode.beam_size": 1, "decode.max_length": 8}
         for name, rank in (("LoRA", _RANK), ("full fine-tuning", 0)):
-            with _fine_tune(bench, model, brief | {"train.lora_rank": rank}) as process:
+            process = _fine_tune(bench, model, brief | {"train.lora_rank": rank})
+            with process, contextlib.suppress(MemoryError):
                 process.finish()
-            bench.report(f"NLLB-600M, {name}", process.peak_bytes / _GB, "GB")
+            unit = "GB, and then out of memory" if process.is_out_of_memory else "GB"
+            bench.report(f"NLLB-600M, {name}", process.peak_bytes / _GB, unit)
     if bench.wants("3B") and bench.has_peer("transformers"):
         _memory(bench, "3B")

@@ -196,6 +196,11 @@ def test_what_the_model_reads(line, shown):
     assert seen == [shown]
 
 
+def test_a_sentence_in_another_script_is_copied_with_a_warning():
+    best = translated("Привет, мир.", str.lower)
+    assert (best.text, best.warnings) == ("Привет, мир.", ["copied"])
+
+
 def test_capitals_translate_as_ordinary_text_and_come_back(translator, sources):
     ordinary = translator.translate(sources)
     capitals = translator.translate([line.upper() for line in sources])

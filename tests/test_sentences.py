@@ -188,7 +188,7 @@ def test_a_cut_translation_has_a_warning(trained, sources):
     result = run("decode", f"--model={trained}", "--max_length=3", "--format=jsonl", stdin=lines)
     assert [record["warnings"] for record in result.records] == [[]] + [["cut"]] * 12
     assert "Line 2: the translation reached the length limit" in result.err
-    assert result.err.count("\n") == 11 and "In 12 lines in all" in result.err
+    assert result.err.count("\n") == 11 and "by kind: cut 12." in result.err
 
 
 @hypothesis.given(st.lists(st.sampled_from([*"你é🐕\ufffd".encode(), ord("a")])), st.booleans())

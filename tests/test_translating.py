@@ -117,9 +117,12 @@ def test_a_pipe_is_answered_line_by_line_and_may_close_early(trained, translator
 def test_a_long_file_goes_through_in_windows(decode, sources, tmp_path, monkeypatch):
     sizes, search = [], searcher.Searcher.__call__
     monkeypatch.setattr(windows, "MOST_LINES", 64)
-    monkeypatch.setattr(
-        searcher.Searcher, "__call__", lambda s, x, *a: sizes.append(len(x)) or search(s, x, *a)
-    )
+
+    def counted(self, queries, **options):
+        sizes.extend([len(queries)] if queries else [])
+        return search(self, queries, **options)
+
+    monkeypatch.setattr(searcher.Searcher, "__call__", counted)
     from_file = decode(f"--input={write_lines(tmp_path / 'in', sources[:192])}").out
     assert sizes == [64] * 3
     assert decode(stdin=as_text(sources[:192])).out == from_file and max(sizes) == 64

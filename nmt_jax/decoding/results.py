@@ -18,6 +18,7 @@ from nmt_jax.decoding.tags import Stretch, place_tags
 from nmt_jax.text import checks
 from nmt_jax.text.characters import LINE_BREAK
 from nmt_jax.text.edits import Edited
+from nmt_jax.text.marks import Kind
 from nmt_jax.text.scripts import fitting_gap
 from nmt_jax.text.sentences import Span
 
@@ -25,6 +26,7 @@ WARNINGS = {
     "cut": "the translation reached the length limit, and was cut there",
     "split": "it has more tokens than max_source_length allows, so it was translated in parts",
     "broken_character": "the model wrote an unknown or broken character, which was left out",
+    "copied": "the model cannot spell a sentence, which was copied",
     "number": "a number is changed or missing",
     "repetition": "the translation repeats itself",
     "short": "the translation is far shorter than its source",
@@ -85,6 +87,8 @@ def _join(prepared: Prepared, drafts: Sequence[Draft], config: DecodeConfig) -> 
         draft = next(remaining) if piece.query else None
         if draft:
             warnings.update(draft.warnings, checks.faults(piece.text, draft.text))
+        elif any(x.kind == Kind.UNSPELT for x in prepared.line.masked_in((piece.start, piece.end))):
+            warnings.add("copied")
         parts.append(_final(piece, draft, prepared, config))
     text, stretches = _with_gaps(prepared, parts)
     tagged = Edited(
@@ -97,7 +101,7 @@ def _join(prepared: Prepared, drafts: Sequence[Draft], config: DecodeConfig) -> 
         score / len(drafts) if config.method == "mbr" and drafts else score,
         log_prob,
         [draft.ids for draft in drafts],
-        sorted(warnings),
+        sorted(warnings - {"short"} if "cut" in warnings else warnings),
         math.exp(log_prob / max(1, sum(len(draft.ids[1]) for draft in drafts))),
         _alignment(prepared, stretches, tagged) if config.alignment else [],
     )
