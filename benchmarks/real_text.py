@@ -1,5 +1,6 @@
 """Glossaries, markup, placeholders, capitals and confidence: their quality and their cost."""
 
+import itertools
 import random
 import re
 import statistics
@@ -32,28 +33,46 @@ def _timed(
     return translate(*arguments, **options), time.perf_counter() - start
 
 
-def _glossary(bench: Bench) -> None:
+def _iate(bench: Bench) -> tuple[list[str], list[str], list[dict[str, str]]]:
     rows = [line.split("\t") for line in bench.text("news/iate.414.terminology.tsv")]
     sides = (bench.text(f"news/newstest2017.{language}.gz") for language in ("en", "de"))
     sources, references = ([side[int(row[1]) - 1] for row in rows] for side in sides)
     terms = [{a: b for a, b in zip(row[2::2], row[3::2], strict=False) if a} for row in rows]
+    return sources, references, terms
+
+
+def _glossary(bench: Bench) -> None:
+    sources, references, terms = _iate(bench)
     translator = Translator.load(bench.t5)
     for name, glossary in (("no glossary", None), ("glossary", terms)):
         texts = translator.translate(sources, glossary=glossary, **_GERMAN)
         found = [x in text for own, text in zip(terms, texts, strict=True) for x in own.values()]
         unit = f"BLEU, {sum(found)} of {len(found)} terms"
         bench.report(f"IATE lines, {name}", _bleu(texts, references), unit)
-    _cost(bench, "IATE lines, glossary", translator, sources[:100], sources[:100], terms[:100])
 
 
-def _cost(
-    bench: Bench, row: str, translator: Translator, plain: Any, lines: Any, terms: Any = None
-) -> None:
-    for _ in range(2):  # The first pass compiles.
-        seconds = _timed(translator.translate, lines, glossary=terms, **_GERMAN)[1]
-    for _ in range(2):
+def _costs(bench: Bench) -> None:
+    (sources, _, terms), tagged = _iate(bench), bench.text("markup/dev-glossary.en")[:48]
+    translator = Translator.load(bench.t5)
+    for row, plain, lines, glossary in (
+        ("cost of terms", sources[:96], sources[:96], terms[:96]),
+        ("cost of tags", [_TAG.sub("", line) for line in tagged], tagged, None),
+    ):
+        for _ in range(2):  # The first pass compiles.
+            seconds = _timed(translator.translate, lines, glossary=glossary, **_GERMAN)[1]
         ratio = seconds / _timed(translator.translate, plain, **_GERMAN)[1]
-    bench.report(row, ratio, "times as long as plain text")
+        bench.report(row, ratio, "times as long as plain text")
+
+    translator, captions = Translator.load(bench.multi30k_model), bench.captions
+    path = bench.scratch / "terms.tsv"
+    path.write_text("".join(f"term {n} x{n}\tBegriff {n}\n" for n in range(100_000)), "utf-8")
+    times = [_timed(translator.translate, captions, glossary=x)[1] for x in (None, None, path)]
+    bench.report("cost of a glossary of 100,000 terms", times[2] - times[1], "s")
+    for tags in (200, 2000):
+        marked = (re.sub(r"(?<= )(\w{4,})", r"<b>\1</b>", x, count=1) for x in captions)
+        line = " ".join(itertools.islice(marked, tags // 2))
+        times = [_timed(translator.translate, [line])[1] for _ in range(2)]
+        bench.report(f"cost of a line with {tags:,} tags", times[1], "s")
 
 
 def _has_same_tags(source: str, text: str) -> bool:
@@ -78,7 +97,6 @@ def _markup(bench: Bench, name: str) -> None:
             if re.search(rf"\b{re.escape(words)}\b", _TAG.sub("", text))
         ]
         bench.report(f"{name}, spans enclosed exactly", sum(exact), f"of {len(exact)}")
-        _cost(bench, f"{name}, tags", translator, plain[:64], sources[:64])
 
 
 def _catalogues(bench: Bench) -> None:
@@ -117,14 +135,6 @@ def _captions(bench: Bench) -> None:
         "captions, confidence and chrF", statistics.correlation(*ranks.tolist()), "rank correlation"
     )
 
-    path = bench.scratch / "terms.tsv"
-    path.write_text("".join(f"term {n} x{n}\tBegriff {n}\n" for n in range(100_000)), "utf-8")
-    seconds = [_timed(translator.translate, sources, glossary=x)[1] for x in (None, path)]
-    bench.report("captions, a glossary of 100,000 terms", seconds[1] - seconds[0], "s more")
-    for tags in (20, 200, 2000, 20, 200, 2000):  # The second round is warm.
-        line = " ".join(re.sub(r"(\w{4,})", r"<b>\1</b>", x, count=1) for x in sources[: tags // 2])
-        bench.report(f"a line with {tags:,} tags", _timed(translator.translate, [line])[1], "s")
-
 
 def run(bench: Bench) -> None:
     runtime.keep_freed_memory()
@@ -137,3 +147,5 @@ def run(bench: Bench) -> None:
         _catalogues(bench)
     if bench.wants("captions"):
         _captions(bench)
+    if bench.wants("cost"):
+        _costs(bench)

@@ -68,6 +68,10 @@ OPTIMIZERS: dict[str, Settings] = {
     "adadelta": {"optimizer.beta2": 0.95, "optimizer.epsilon": 1e-6},
 }
 FINE_TUNING: Settings = {"optimizer.name": "adam", "schedule.warmup_steps": 20}
+# T5's weights differ a thousandfold in size, and adapters take the size of their matrix.
+_RELATIVE: Settings = {"optimizer.relative": True, "train.average_rate": 0.0}
+T5_FINE_TUNING = _RELATIVE | {"model.dropout": 0.2}
+LORA = _RELATIVE | {"train.label_smoothing": 0.0}
 FINE_TUNING_EPOCHS = 5
 # A run this short cannot overfit much, so heavy regularisation would only slow it.
 SHORT_RUN_EPOCHS = 12
@@ -87,9 +91,10 @@ def complete(chosen: Settings, recipe: Recipe, inherited: Settings | None = None
     else:
         batch_tokens = recipe.batch_tokens if recipe.rate else 1024
         defaults = inherited | FINE_TUNING | {"train.batch_tokens": batch_tokens}
-        # T5's weights differ a thousandfold in size, and adapters take the size of their matrix.
-        is_t5 = inherited.get("model.norm_kind") == "rms"
-        defaults["optimizer.relative"] = is_t5 or bool(chosen.get("train.lora_rank"))
+        if chosen.get("train.lora_rank"):
+            defaults |= LORA
+        elif inherited.get("model.norm_kind") == "rms":
+            defaults |= T5_FINE_TUNING
         recipe = recipe._replace(epochs=FINE_TUNING_EPOCHS, steps=0)
     if not (chosen.get("train.max_steps") or chosen.get("train.max_epochs")):
         chosen = chosen | {"train.max_steps": recipe.steps, "train.max_epochs": recipe.epochs}
@@ -156,7 +161,7 @@ def _learning_rate(config: Config, recipe: Recipe) -> float:
     """Wider layers, and post-norm ones, need smaller steps."""
     model, optimizer = config.model, config.optimizer.name
     if config.optimizer.relative:
-        return 1e-2
+        return 2e-2 if config.train.lora_rank else 4e-3
     if config.init_from and optimizer in ("adam", "muon", "rmsprop"):
         return 1e-4 * 512 / model.decoder.width
     standard = model.decoder.width == 512 and model.norm == "pre" and optimizer == recipe.optimizer
