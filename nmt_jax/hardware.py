@@ -15,7 +15,11 @@ _LEAST_WIDTH_FOR_BFLOAT16 = 512
 @dataclasses.dataclass(frozen=True)
 class Hardware:
     dtype: str  # What `auto` computes in.
-    search_batches: tuple[int, ...]  # The sentence counts that are compiled; the last is default.
+    search_slots: tuple[int, ...]  # The numbers of sentences at once that are compiled.
+    search_rows: int  # Sentences times beams that are enough to keep the device busy.
+    search_lanes: int  # Searches that a device runs side by side at full speed.
+    search_programs: int  # The most for one input.
+    program_tokens: int  # Another program must save this much padding on a device.
     search_room: int  # Most source tokens times beams in a batch, which bounds memory.
     search_bytes: int  # So does this, on what a large model keeps of those tokens.
     score_tokens: int  # In a batch that is scored.
@@ -28,7 +32,11 @@ class Hardware:
 
 CPU = Hardware(
     dtype="float32",
-    search_batches=(1, 4, 16, 32, 64),
+    search_slots=(1, 4, 8, 16, 32, 64, 128),
+    search_rows=160,
+    search_lanes=min(4, usable_cores()),
+    search_programs=4,
+    program_tokens=6000,
     search_room=20_480,
     search_bytes=96 << 20,
     score_tokens=1024,
@@ -40,7 +48,11 @@ CPU = Hardware(
 )
 ACCELERATOR = Hardware(
     dtype="bfloat16",
-    search_batches=(1, 8, 64, 512),
+    search_slots=(1, 16, 32, 64, 128, 256, 512),
+    search_rows=2560,
+    search_lanes=1,
+    search_programs=2,
+    program_tokens=100_000,
     search_room=163_840,
     search_bytes=2 << 30,
     score_tokens=8192,

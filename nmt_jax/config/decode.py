@@ -32,6 +32,7 @@ class DecodeConfig:
         1, "Most sentences that the model gets as one piece. It follows the corpus.", low=1
     )
     as_is: bool = option(False, "The model gets each line whole: nothing is copied or tidied.")
+    fast: bool = option(False, "Trades a little exactness for speed: a shortlist, and early stops.")
     alignment: bool = option(False, "Which words come from which, as JSON lines.")
     n_best: int = option(1, "Translations for each line, as JSON lines.", low=1, high=256)
     batch_size: int = option(

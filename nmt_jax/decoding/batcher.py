@@ -1,6 +1,5 @@
 """Running sentences through a model in batches of a few shapes, for search and scoring alike."""
 
-import collections
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
@@ -12,7 +11,7 @@ from nmt_jax.arrays.sentences import Sentences
 from nmt_jax.arrays.tokens import Tokens
 from nmt_jax.threads import map_ahead
 
-T = TypeVar("T")
+B, T = TypeVar("B"), TypeVar("T")
 NARROWEST = 16
 
 
@@ -30,11 +29,11 @@ def power_of_two(at_least: float) -> int:
 
 
 def make_batches(
-    lengths: np.ndarray, size_for: Callable[[int, int], int], packed: bool = False
+    lengths: np.ndarray, size_for: Callable[[int], int], packed: bool = False
 ) -> list[Batch]:
     """For lengths [sides, sentences], longest first.
 
-    `size_for` gives the rows of a batch, from its width and the number of rows of that width.
+    `size_for` gives the rows of a batch, from its width.
     """
     longer_side = lengths.max(0, initial=0)
     order = np.argsort(-longer_side, kind="stable")
@@ -45,10 +44,10 @@ def make_batches(
         kinds = np.unique(widths)[::-1].tolist()
         parts = [pack(order[widths == width], lengths, (width, width)) for width in kinds]
         rows, widths = Rows.concatenate(parts), np.repeat(kinds, [part.total for part in parts])
-    batches, start, counts = [], 0, collections.Counter(widths.tolist())
+    batches, start = [], 0
     while start < rows.total:
         width = int(widths[start])
-        size = size_for(width, counts[width])
+        size = size_for(width)
         batches.append(
             Batch(rows.take(np.arange(start, min(start + size, rows.total))), size, width)
         )
@@ -63,8 +62,8 @@ def rehearsal(batches: list[Batch]) -> list[Batch]:
 
 
 def run_batches(
-    run: Callable[[Batch], T], batches: list[Batch], memory_advice: str
-) -> Iterator[tuple[Batch, T]]:
+    run: Callable[[B], T], batches: list[B], memory_advice: str
+) -> Iterator[tuple[B, T]]:
     with runtime.on_out_of_memory(memory_advice):
         if len(batches) == 1:
             yield batches[0], run(batches[0])

@@ -44,7 +44,7 @@ class Steering(NamedTuple):
 
     @classmethod
     def at(cls, time: jax.Array, limits: Any, phrases: Phrases, coverage: Any) -> "Steering":
-        debts = _DEBT + _DEBT_A_STEP * jnp.maximum(time - phrases.due, 0)
+        debts = _DEBT + _DEBT_A_STEP * jnp.maximum(time[:, None] - phrases.due, 0)
         is_last_chance = time + phrases.lengths.sum(-1) + 1 >= limits
         debts += _AT_THE_LIMIT * is_last_chance[:, None]
         return cls(phrases, coverage.written, coverage.has_just_ended, debts[:, None])

@@ -30,6 +30,11 @@ def _split_heads(x: jax.Array, config: AttentionConfig) -> jax.Array:
     return x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
 
 
+def in_heads(keys: jax.Array, values: jax.Array, config: AttentionConfig) -> KeysAndValues:
+    keys, values = _split_heads(keys, config), _split_heads(values, config)
+    return keys if config.kind == "additive" else keys.swapaxes(2, 3), values
+
+
 @jax.checkpoint  # Storing the tanh of every query and key would take most of the memory.
 def _additive_scores(queries: jax.Array, keys: jax.Array, vector: jax.Array) -> jax.Array:
     hidden = jnp.tanh(queries[..., :, None, :] + keys[..., None, :, :])
@@ -52,8 +57,7 @@ class AttentionMemory(nn.Module):
         keys = project(dropout(self, "keys", memory, self.key_dropout, seeds))
         if config.kind == "multi_head":
             values = Dense(config.value_size, offset=self.biases, name="value")(memory)
-        keys, values = _split_heads(keys, config), _split_heads(values, config)
-        return keys if config.kind == "additive" else keys.swapaxes(2, 3), values
+        return in_heads(keys, values, config)
 
 
 class Attention(nn.Module):
@@ -63,16 +67,16 @@ class Attention(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, memory: KeysAndValues, view: View, seeds: Seeds
+        self, x: jax.Array, memory: KeysAndValues, view: View, seeds: Seeds, is_query: bool = False
     ) -> tuple[jax.Array, jax.Array]:
-        """For x [rows, queries, size].
+        """For x [rows, queries, size], which is projected already if `is_query`.
 
         Returns the context [rows, queries, size] and the weights [rows, heads, queries, keys].
         """
         config, (keys, values) = self.config, memory
         multi_head = config.kind == "multi_head"
         epsilon = None if multi_head else self.norm_epsilon
-        queries = Dense(config.size, epsilon, self.biases, name="query")(x)
+        queries = x if is_query else Dense(config.size, epsilon, self.biases, name="query")(x)
         if multi_head and config.scale_queries:
             queries *= (config.size // config.heads) ** -0.5
         queries = _split_heads(queries, config)

@@ -52,8 +52,9 @@ class Embedding(nn.Module):
 
     @nn.compact
     def __call__(self, table: Table, ids: jax.Array, positions: jax.Array) -> jax.Array:
-        """`positions` has the shape of `ids`, or is one number for them all."""
-        side = self.side
+        """`positions` has the shape of `ids`, or one number for each of its rows."""
+        side, is_step = self.side, positions.ndim < ids.ndim
+        positions = positions[:, None] if is_step else positions
         scale = math.sqrt(side.width) if side.scale_embeddings else 1
         x = table.look_up(ids) * scale
         if side.positions == "learned":
@@ -62,10 +63,10 @@ class Embedding(nn.Module):
             own = jnp.take(learned, positions + side.position_offset, axis=0, mode="clip")
             x += own.astype(x.dtype) * (scale if side.scale_positions else 1)
         elif side.positions.startswith("sinusoidal"):
-            if positions.ndim:  # Looking up one row's worth is cheaper than a sine for each token.
-                x += sinusoids(jnp.arange(ids.shape[-1]), side)[positions]
-            else:
+            if is_step:
                 x += sinusoids(positions, side)
+            else:  # Looking up one row's worth is cheaper than a sine for each token.
+                x += sinusoids(jnp.arange(ids.shape[-1]), side)[positions]
         if side.embedding_norm:
             x = transformer_norm(self.model)(x)
         return x.astype(self.dtype)

@@ -2,6 +2,7 @@
 
 import functools
 import zlib
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import jax
@@ -18,7 +19,7 @@ from nmt_jax.models.embeddings import Embedding, Table
 from nmt_jax.models.rnn_decoder import RecurrentDecoder
 from nmt_jax.models.rnn_encoder import RecurrentEncoder
 from nmt_jax.models.states import Cache, Encoded
-from nmt_jax.models.transformer import TransformerDecoder, TransformerEncoder
+from nmt_jax.models.transformer import TransformerDecoder, TransformerEncoder, joined_projections
 from nmt_jax.models.weights import (
     DECLARATIONS,
     Declaration,
@@ -46,10 +47,10 @@ class Decoder(Protocol):
         """Teacher-forced: [rows, target, width] to the output layer's [rows, target, size]."""
 
     def prepare(self, encoded: Encoded, beams: int, steps: int) -> Cache:
-        """A cache with room for `steps`. Padding it with zeros must make room for more."""
+        """A cache with room for `steps`. Its arrays have a row for each sentence."""
 
     def step(self, x: jax.Array, time: jax.Array, cache: Cache) -> tuple[jax.Array, Cache]:
-        """One position: [sentences, beams, width] to [sentences, beams, size]."""
+        """From [sentences, beams, width] to [sentences, beams, size], at `time` [sentences]."""
 
 
 class OutputLayer(struct.PyTreeNode):
@@ -62,6 +63,16 @@ class OutputLayer(struct.PyTreeNode):
         rows, table = features.reshape(-1, features.shape[-1]), self.table.astype(features.dtype)
         logits = jnp.einsum("rd,vd->rv", rows, table, preferred_element_type=stored_as)
         return (logits.astype(jnp.float32) + self.bias).reshape(*features.shape[:-1], -1)
+
+
+class OutputColumns(struct.PyTreeNode):
+    """The output layer for some tokens only: the same for all sentences, or each one's own."""
+
+    table: jax.Array  # [size, tokens] or [sentences, size, tokens]
+    bias: jax.Array  # [1, tokens] or [sentences, 1, tokens]
+
+    def __call__(self, features: jax.Array) -> jax.Array:
+        return jnp.matmul(features, self.table, preferred_element_type=jnp.float32) + self.bias
 
 
 class Seq2Seq(nn.Module):
@@ -142,12 +153,19 @@ class Seq2Seq(nn.Module):
     def prepare(self, source: Tokens, beams: int, steps: int) -> Cache:
         return self.decoder.prepare(self.encode(source), beams, steps)
 
-    def step(self, ids: jax.Array, time: jax.Array, cache: Cache) -> tuple[jax.Array, Cache]:
+    def step(
+        self, ids: jax.Array, time: jax.Array, cache: Cache, only: Sequence[OutputColumns] = ()
+    ) -> tuple[jax.Array, Cache]:
         """From the last ids [sentences, beams] to logits [sentences, beams, vocabulary]."""
         x = self.target_embedding(self.target_embeddings, ids, time)
         features, cache = self.decoder.step(x, time, cache)
         features, output_layer = self._output(features)
-        return output_layer(features), cache
+        return jnp.concatenate([layer(features) for layer in only or [output_layer]], -1), cache
+
+    def output_columns(self, ids: jax.Array) -> OutputColumns:
+        """An id below 0 is padding, which has no probability."""
+        table = self.output_embeddings.look_up(ids).swapaxes(-1, -2).astype(self.dtype)
+        return OutputColumns(table, jnp.where(ids < 0, -jnp.inf, self.bias[ids])[..., None, :])
 
     @nn.nowrap
     def _output(self, features: jax.Array) -> tuple[jax.Array, OutputLayer]:
@@ -179,7 +197,11 @@ def output_table_name(params: Params) -> str:
 
 
 def for_search(params: Params) -> Params:
-    """With the output table transposed, which the thin products of a search read twice as fast."""
+    """The same weights, as the thin products of a search read them fastest."""
     params, name = dict(params), output_table_name(params)
     params[name + _TRANSPOSED] = np.ascontiguousarray(params.pop(name).T)
+    params["decoder"] = {
+        name: joined_projections(block) if name.startswith("self_attention") else block
+        for name, block in params["decoder"].items()
+    }
     return params

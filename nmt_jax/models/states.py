@@ -19,4 +19,4 @@ class Cache(struct.PyTreeNode):
 
     memory: Any  # [sentences, ...]: made once from the source, and shared by all beams
     decoding_states: Any  # [sentences, beams, ...]: reordered to follow the beams
-    history: Any = None  # [sentences, ...]: only appended to; beams find theirs through a mask
+    history: Any = None  # Only written over. A new sentence finds nothing of its own in it.

@@ -1,7 +1,7 @@
 """The Transformer's encoder and decoder."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,13 @@ from nmt_jax.models.attention import (
     AttentionMemory,
     KeysAndValues,
     View,
+    in_heads,
 )
 from nmt_jax.models.dropout import Seeds, dropout
 from nmt_jax.models.layers import Dense, transformer_norm
 from nmt_jax.models.positions import RelativeBias
 from nmt_jax.models.states import Cache, Encoded
+from nmt_jax.models.weights import Params
 
 MOST_BEAMS_SHARING_A_HISTORY = 32  # About where the two ways below take the same time on a CPU.
 ACTIVATIONS: dict[str, Any] = {
@@ -29,6 +31,13 @@ ACTIVATIONS: dict[str, Any] = {
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
     "gelu_tanh": jax.nn.gelu,
 }
+
+
+class History(NamedTuple):
+    """A ring of places, which all sentences write in turn, whatever their own times."""
+
+    place: jax.Array  # []: the next to be written
+    layers: list[KeysAndValues]  # There are none if each beam has its own.
 
 
 class Wiring(nn.Module):
@@ -79,14 +88,15 @@ class AttentionBlock(Block):
         super().setup()
         self.memory = AttentionMemory(self.config, biases=self.model.biases)
         self.attention = Attention(self.config, biases=self.model.biases)
+        self.joined = Dense(2 * self.config.size + self.config.value_size, offset=self.model.biases)
 
     def __call__(
         self, x: jax.Array, source: jax.Array | None, view: View, seeds: Seeds
     ) -> jax.Array:
         """Attends to `source`, or without one to `x` itself."""
         y = self.before(x, seeds)
-        memory = self.memory(y if source is None else source, seeds)
-        y, weights = self.attention(y, memory, view, seeds)
+        y, memory = self._project(y) if source is None else (y, self.memory(source, seeds))
+        y, weights = self.attention(y, memory, view, seeds, self._is_joined)
         self.sow(ATTENTION_MAPS, "weights", weights)
         return self.after(y, seeds, x)
 
@@ -98,10 +108,36 @@ class AttentionBlock(Block):
         self, x: jax.Array, history: KeysAndValues, view: View, slot: jax.Array
     ) -> tuple[jax.Array, KeysAndValues]:
         """Self-attention for one step, whose keys and values enter the history at `slot`."""
-        y = self.before(x, None)
-        write, (keys, values) = jax.lax.dynamic_update_slice_in_dim, self.memory(y, None)
+        y, (keys, values) = self._project(self.before(x, None))
+        write = jax.lax.dynamic_update_slice_in_dim
         history = write(history[0], keys, slot, axis=3), write(history[1], values, slot, axis=2)
-        return self.after(self.attention(y, history, view, None)[0], None, x), history
+        y, _ = self.attention(y, history, view, None, self._is_joined)
+        return self.after(y, None, x), history
+
+    @property
+    def _is_joined(self) -> bool:
+        return self.has_variable("params", "joined")
+
+    @nn.nowrap
+    def _project(self, x: jax.Array) -> tuple[jax.Array, KeysAndValues]:
+        """The keys and values of self-attention. Joined weights turn `x` into queries as well."""
+        if not self._is_joined:
+            return x, self.memory(x, None)
+        size = self.config.size
+        queries, keys, values = jnp.split(self.joined(x), [size, 2 * size], axis=-1)
+        return queries, in_heads(keys, values, self.config)
+
+
+def joined_projections(block: Params) -> Params:
+    """The weights of self-attention, with one product for queries, keys and values."""
+    block, attention = dict(block), dict(block["attention"])
+    memory = block.pop("memory")
+    parts = attention.pop("query"), memory["key"], memory["value"]
+    joined = {"kernel": np.concatenate([part["kernel"] for part in parts], axis=1)}
+    if "bias" in parts[0]:
+        biases = [part.get("bias", np.zeros_like(parts[0]["bias"])) for part in parts]
+        joined["bias"] = np.concatenate(biases)
+    return block | {"attention": attention, "joined": joined}
 
 
 class Stack(nn.Module):
@@ -170,25 +206,29 @@ class TransformerDecoder(Stack):
             return [(keys, values) for _ in memories]
 
         if beams > MOST_BEAMS_SHARING_A_HISTORY:
-            return Cache(memory, decoding_states=empty_history((sentences, beams), steps))
+            own = empty_history((sentences, beams), steps)
+            return Cache(memory, own, History(jnp.int32(0), []))
         ancestors = jnp.zeros((sentences, beams, steps * beams), bool)
-        return Cache(memory, ancestors, empty_history((sentences,), steps * beams))
+        shared = History(jnp.int32(0), empty_history((sentences,), steps * beams))
+        return Cache(memory, ancestors, shared)
 
     def step(self, x: jax.Array, time: jax.Array, cache: Cache) -> tuple[jax.Array, Cache]:
-        rows = x.shape[:2]
-        if cache.history is None:
-            history = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), cache.decoding_states)
-            places = np.arange(history[0][0].shape[-1])
-            so_far = View((time >= places)[None, None], self.relative_bias(time[None], places))
-            x, history = self._step_layers(x, history, so_far, time, cache.memory)
-            states = jax.tree.map(lambda x: x.reshape(*rows, *x.shape[1:]), history)
-            return x, Cache(cache.memory, states)
-        beams, slots = cache.decoding_states.shape[1:]
-        own_slot = jnp.arange(slots) == time * beams + jnp.arange(beams)[:, None]
-        ancestors = cache.decoding_states | own_slot
-        so_far = View(ancestors, self.relative_bias(time[None], np.arange(slots) // beams))
-        x, history = self._step_layers(x, cache.history, so_far, time * beams, cache.memory)
-        return x, Cache(cache.memory, ancestors, history)
+        (sentences, beams, _), (place, layers), states = x.shape, cache.history, cache.decoding_states
+        if layers:
+            steps, slots = states.shape[-1] // beams, np.arange(states.shape[-1])
+            ages = (place - slots // beams) % steps
+            states |= slots == place * beams + np.arange(beams)[:, None]
+            so_far = View(states, self.relative_bias(np.zeros(1, int), -ages))
+            x, layers = self._step_layers(x, layers, so_far, place * beams, cache.memory)
+        else:
+            own = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), states)
+            steps = own[0][0].shape[-1]
+            ages = (place - np.arange(steps)) % steps
+            is_own = ages <= time.repeat(beams)[:, None, None]
+            so_far = View(is_own, self.relative_bias(np.zeros(1, int), -ages))
+            x, own = self._step_layers(x, own, so_far, place, cache.memory)
+            states = jax.tree.map(lambda x: x.reshape(sentences, beams, *x.shape[1:]), own)
+        return x, Cache(cache.memory, states, History((place + 1) % steps, layers))
 
     @nn.nowrap
     def _step_layers(

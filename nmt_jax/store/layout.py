@@ -14,6 +14,7 @@ FORMAT_VERSION = 2
 
 # In a model directory, beside the tokenizers' files.
 DESCRIPTION, WEIGHTS = "model.json", "weights.npz"
+SHORTLIST = "shortlist.npz"  # A model is whole without it.
 # In a work directory.
 BEST_MODEL, CHECKPOINTS, CACHE, TENSORBOARD = "model", "checkpoints", "cache", "tensorboard"
 CONFIG, RECORD, METRICS = "config.json", "run.json", "metrics.jsonl"
@@ -53,7 +54,7 @@ def is_stored(name: str) -> bool:
         paths = {epath.Path(f(x)) for x in paths for f in (os.path.abspath, os.path.realpath)}
     for path in paths:
         if (path.parent / DESCRIPTION).exists():
-            if path.name in model_files(path.parent):
+            if path.name in (*model_files(path.parent), SHORTLIST):
                 return True
         elif path.exists() and any(
             is_part_of_a_run(path, folder) and (folder / BEST_MODEL / DESCRIPTION).exists()

@@ -14,11 +14,12 @@ from nmt_jax.errors import UserError
 from nmt_jax.models import adapters
 from nmt_jax.models.seq2seq import Seq2Seq, declarations, output_table_name
 from nmt_jax.models.weights import Arrays, Params, by_path, nested
-from nmt_jax.store.layout import DESCRIPTION, FORMAT_VERSION, WEIGHTS, check_format_version
+from nmt_jax.store.layout import DESCRIPTION, FORMAT_VERSION, SHORTLIST, WEIGHTS, check_format_version
 from nmt_jax.store.weight_files import read_arrays, write_arrays
 from nmt_jax.text.languages import Languages
 from nmt_jax.text.pair import Tokenizers
 from nmt_jax.text.renumbered import RenumberedPieces
+from nmt_jax.text.shortlist import Shortlist
 
 _KEPT_TYPES = ("float16", "bfloat16")
 
@@ -32,6 +33,7 @@ class StoredModel:
     bleu_tokenizer: str = "auto"
     languages: Languages = dataclasses.field(default_factory=Languages)
     licence: str = ""  # That of the published model that it comes from.
+    shortlist: Shortlist | None = dataclasses.field(default=None, repr=False)
 
     def module(self, dtype: Any = np.float32) -> Seq2Seq:
         source, target = self.tokenizers
@@ -101,6 +103,7 @@ class StoredModel:
 
     def save_description(self, directory: epath.Path) -> None:
         self.tokenizers.save(directory)
+        self.save_shortlist(directory)
         description = {
             "format_version": FORMAT_VERSION,
             "model": dataclasses.asdict(self.config),
@@ -110,6 +113,12 @@ class StoredModel:
             "licence": self.licence,
         }
         storage.write_json(directory / DESCRIPTION, description)
+
+    def save_shortlist(self, directory: epath.Path) -> None:
+        if self.shortlist:
+            arrays = vars(self.shortlist).copy()
+            stamp = {"languages": arrays.pop("languages")} | self.tokenizers.digests()
+            write_arrays(directory / SHORTLIST, arrays, stamp)
 
     def save_weights(self, path: epath.Path) -> None:
         # Search reads the output table by columns, and so need not make a second copy of it.
@@ -136,9 +145,20 @@ def load_description(directory: epath.Path) -> StoredModel:
         if not all(tokenizer.size for tokenizer in tokenizers):
             raise RuntimeError("an empty tokenizer")
         languages, licence = _languages(description, tokenizers), description.get("licence", "")
-        return StoredModel(config, decode, tokenizers, {}, bleu_tokenizer, languages, licence)
+        extras = bleu_tokenizer, languages, licence, _shortlist(directory / SHORTLIST, tokenizers)
+        return StoredModel(config, decode, tokenizers, {}, *extras)
     except (KeyError, TypeError, AttributeError, RuntimeError, UnicodeError) as error:
         raise UserError(f"The model in {directory} is damaged: {error!r}") from None
+
+
+def _shortlist(path: epath.Path, tokenizers: Tokenizers) -> Shortlist | None:
+    if not path.exists():
+        return None
+    arrays, stamp = read_arrays(path)
+    if not stamp or not tokenizers.digests().items() <= stamp.items():
+        raise UserError(f"{path} is another model's. Delete it; `nmt-jax shortlist` makes one.")
+    source, target = stamp["languages"]
+    return Shortlist((source, target), **arrays)
 
 
 def _languages(description: dict[str, Any], tokenizers: Tokenizers) -> Languages:

@@ -1,0 +1,75 @@
+"""Sorting sentences into queues for the search, of a few shapes and with even shares of work."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nmt_jax import hardware
+from nmt_jax.arrays.packing import Rows
+from nmt_jax.decoding.batcher import NARROWEST, Batch, power_of_two
+
+_WIDTHS = [base << shift for shift in range(7) for base in (NARROWEST, 3 * NARROWEST // 2)]
+_SENTENCES_A_SLOT = 16  # In a queue. More would make progress reports rare.
+_WAVES = 1.25  # A slot gets at least this many times the longest sentence's work.
+
+
+class Shape(NamedTuple):
+    width: int
+    slots: int  # On each device.
+    is_widest: bool
+
+
+class Queue(NamedTuple):
+    batch: Batch  # Each device has an equal stretch of its rows, with padding at the end.
+    shape: Shape
+
+    @property
+    def rows(self) -> np.ndarray:
+        """Where its sentences are."""
+        return np.flatnonzero(np.diff(self.batch.rows.starts))
+
+
+def make_queues(lengths: np.ndarray, devices: int, most_slots: Callable[[int], int]) -> list[Queue]:
+    """Longest first, so that short sentences fill the gaps at the end."""
+    device, order = hardware.current(), np.argsort(-lengths, kind="stable")
+    widths = _widths(lengths, device.search_programs, device.program_tokens * devices)
+    queues = []
+    for width, narrower in itertools.pairwise([*widths, 0]):
+        own = order[(narrower < lengths[order]) & (lengths[order] <= width)]
+        worth = lengths[own].sum() / lengths[own[0]] / _WAVES / devices  # Slots that stay busy.
+        fewest = device.search_slots[len(own) > devices]
+        lanes = int(np.clip(worth // fewest, 1, device.search_lanes))
+        slots = max([fewest, *(x for x in device.search_slots if x <= worth / lanes)])
+        slots = min(slots, 1 << max(1, most_slots(width)).bit_length() - 1)
+        queues += dealt(own, Shape(width, slots, width == widths[0]), devices, lanes)
+    return queues
+
+
+def dealt(sentences: np.ndarray, shape: Shape, devices: int, lanes: int = 1) -> Iterator[Queue]:
+    """Like cards, so that each queue and each device gets the same mix of lengths."""
+    length = shape.slots * _SENTENCES_A_SLOT
+    count = -(-len(sentences) // (length * devices * lanes)) * lanes
+    for queue in range(count):
+        hands = [sentences[queue::count][device::devices] for device in range(devices)]
+        sizes = np.concatenate([np.arange(length) < len(hand) for hand in hands])
+        rows = Rows.of_sizes(np.concatenate(hands), sizes)
+        yield Queue(Batch(rows, length * devices, shape.width), shape)
+
+
+def _widths(lengths: np.ndarray, most: int, least_saving: int) -> list[int]:
+    """Widest first. Each further one must save enough padding to pay for its program."""
+
+    def padded(widths: list[int]) -> int:
+        return int(np.take(widths, np.searchsorted(widths, lengths)).sum())
+
+    widths = [power_of_two(max(lengths.max(), NARROWEST))]
+    # The widest must keep a sentence.
+    narrower = [width for width in _WIDTHS if width < lengths.max()]
+    while narrower and len(widths) < most and len(lengths) * widths[-1] > least_saving:
+        best = min((sorted({*widths, width}) for width in narrower), key=padded)
+        if padded(widths) - padded(best) < least_saving:
+            break
+        widths = best
+    return widths[::-1]
