@@ -2,10 +2,20 @@
 
 import argparse
 import os
+import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import decoding, features, fine_tuning, quality, real_text, scale, training
+from benchmarks import (
+    accelerator,
+    decoding,
+    features,
+    fine_tuning,
+    quality,
+    real_text,
+    scale,
+    training,
+)
 from benchmarks.bench import ROOT, Bench
 
 SPEED_SUITES = {
@@ -15,7 +25,7 @@ SPEED_SUITES = {
     "features": features,
     "scale": scale,
 }
-SUITES = SPEED_SUITES | {"real_text": real_text, "quality": quality}
+SUITES = SPEED_SUITES | {"real_text": real_text, "quality": quality, "accelerator": accelerator}
 
 
 def main() -> None:
@@ -25,10 +35,10 @@ def main() -> None:
         "suites",
         nargs="*",
         metavar="SUITE",
-        help=f"of {', '.join(SUITES)}; default: all but the last two",
+        help=f"of {', '.join(SUITES)}; default: all but the last three",
     )
     add("--only", default="", help="only the rows whose name contains this")
-    add("--peers", type=Path, default=ROOT / ".venv-peers", help="made by `make peers`")
+    add("--peers", type=Path, help="an environment; default: `make peers`'s, or else this one")
     add("--model", type=Path, help="a trained Multi30k Transformer; default: train one")
     add("--scratch", type=Path, help="keeps corpora and models between runs; default: temporary")
     flags = parser.parse_args()
@@ -42,10 +52,12 @@ def main() -> None:
         scratch = (flags.scratch or Path(temporary)).resolve()
         scratch.mkdir(parents=True, exist_ok=True)
         model = flags.model and flags.model.resolve()
-        bench = Bench(data, scratch, flags.peers.resolve() / "bin/python", flags.only, model)
+        peers = (flags.peers or ROOT / ".venv-peers").resolve()
+        python = peers / "bin/python" if flags.peers or peers.exists() else Path(sys.executable)
+        bench = Bench(data, scratch, python, flags.only, model)
         print(f"{bench.device}, {os.cpu_count()} cores")
         for name in flags.suites or SPEED_SUITES:
-            print(f"\n{name}")
+            print(f"\n{name}", flush=True)
             SUITES[name].run(bench)
 
 

@@ -23,6 +23,7 @@ from nmt_jax.text.subwords import SentencePieces, train_sentencepieces
 ROOT = Path(__file__).parents[1]
 T5 = "google-t5/t5-small"
 NMT_JAX = (sys.executable, "-c", "from nmt_jax.cli.main import main; main()")
+_FIND = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
 _LEAST_FREE_BYTES = 1 << 30
 # Our commands do this for themselves, and it helps the peers as much.
 KEEP_FREED_MEMORY = {
@@ -46,19 +47,24 @@ def repeated(lines: Iterable[str], count: int) -> Iterator[str]:
     return itertools.islice(itertools.cycle(lines), count)
 
 
+def _shown(figure: float) -> str:
+    return f"{figure:,.{0 if figure >= 100 else 2}f}"
+
+
 class Process:
     """A program in a process group of its own, since peers' workers outlive their parents."""
 
     def __init__(self, *command: Any, env: dict[str, str] | None = None, stdin: Any = None) -> None:
         self._started, self.peak_bytes, self.log = time.perf_counter(), 0, list[str]()
         self.is_out_of_memory = False
+        paths = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
         self._process = subprocess.Popen(
             list(map(str, command)),
             stdin=stdin or subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",
-            env=os.environ | {"PYTHONPATH": str(ROOT)} | (env or {}),
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | (env or {}),
             start_new_session=True,
         )
         threading.Thread(target=self._watch_memory, daemon=True).start()
@@ -90,6 +96,12 @@ class Process:
 
     def seconds_until(self, text: str) -> float:
         return next(self.seconds for line in self.lines() if text in line)
+
+    def terminate(self) -> int:
+        """Sends SIGTERM, and returns the exit status."""
+        self._process.terminate()
+        self.log += self._process.stdout or ()
+        return self._process.wait()
 
     def finish(self) -> float:
         """Waits for the end, and returns the seconds since the start."""
@@ -123,9 +135,9 @@ class Bench:
 
     @staticmethod
     def report(row: str, ours: float, unit: str, **peers: float) -> None:
-        """Ratios are ours over the peer's, so they suit rates."""
-        against = "".join(f"; {k} {v:,.0f}, ratio {ours / v:.2f}" for k, v in peers.items())
-        print(f"  {row}: {ours:,.{0 if ours >= 100 else 2}f} {unit}{against}", flush=True)
+        """Ratios are ours over the peer's."""
+        against = "".join(f"; {k} {_shown(v)}, ratio {ours / v:.2f}" for k, v in peers.items())
+        print(f"  {row}: {_shown(ours)} {unit}{against}", flush=True)
 
     @functools.cached_property
     def device(self) -> str:
@@ -138,7 +150,7 @@ class Bench:
         return self.device == "cpu"
 
     def has_peer(self, module: str) -> bool:
-        check = [str(self.peer_python), "-c", f"import {module}"]
+        check = [str(self.peer_python), "-c", _FIND, module]
         if self.peer_python.exists() and not subprocess.run(check, capture_output=True).returncode:
             return True
         print(f"  ({module} is not installed for {self.peer_python}: run `make peers`)")

@@ -1,126 +1,77 @@
-"""Decoding beside CTranslate2 and transformers on the same weights, and whole processes."""
+"""Decoding on a CPU: the exact search, `--fast`, a student, and whole processes."""
 
-import json
-import sys
-import tempfile
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
-
-from benchmarks.bench import (
-    KEEP_FREED_MEMORY,
-    NMT_JAX,
-    ROOT,
-    Bench,
-    Process,
-    flags,
-    repeated,
-    seconds_for,
-    write_lines,
-)
+from benchmarks.bench import NMT_JAX, Bench, repeated, seconds_for
+from benchmarks.comparison import Case, Comparison
 from benchmarks.models import untrained
+from nmt_jax.store.loading import load_model
 
-Batches = Sequence[tuple[int, int]]  # A batch size, and how many sentences it is timed on.
 _FIXED_LENGTH = 32
-
-
-def _rates(bench: Bench, python: Any, **job: Any) -> dict[str, float]:
-    path = bench.scratch / "job.json"
-    path.write_text(json.dumps(job, default=str))
-    with Process(python, ROOT / "benchmarks/engines.py", path, env=KEEP_FREED_MEMORY) as process:
-        return json.loads([line for line in process.lines() if line.startswith("{")][-1])
-
-
-def _compare(
-    bench: Bench,
-    name: str,
-    model: Path,
-    lines: list[str],
-    batches: Batches,
-    steps: int = 0,
-    beam: int = 4,
-) -> None:
-    engine, target = "ctranslate2", "ctranslate2"
-    types = ["float32", "int8"] if bench.on_cpu else ["float16"]
-    if "generate" in name:
-        engine, target, types = "transformers", "huggingface", [types[0], "bfloat16"]
-    job, peers = {"lines": lines, "batches": batches, "steps": steps, "beam": beam}, {}
-    job["passes"] = 2 if "t5" in name else 3
-    with tempfile.TemporaryDirectory(dir=bench.scratch) as folder:
-        if bench.has_peer(engine):
-            theirs = Path(folder) / "theirs"
-            seconds_for(
-                *NMT_JAX, "export", f"--model={model}", f"--to={target}", f"--output={theirs}"
-            )
-            for kind in types:
-                peers[f"{engine} {kind}"] = _rates(
-                    bench, bench.peer_python, engine=engine, model=theirs, type=kind, **job
-                )
-            if engine == "transformers":
-                model = Path(folder) / "imported"
-                seconds_for(*NMT_JAX, "import", theirs, f"--output={model}")
-        ours = _rates(bench, sys.executable, engine="nmt_jax", model=model, **job)
-    for size, rate in ours.items():
-        bench.report(
-            f"{name}, batch {size}", rate, "tokens/s", **{k: v[size] for k, v in peers.items()}
-        )
-    if len(ours) > 2:
-        best = {peer: max(rates.values()) for peer, rates in peers.items()}
-        bench.report(f"{name}, each at its best batch", max(ours.values()), "tokens/s", **best)
-
-
-def _whole_process(bench: Bench, name: str, model: Path, lines: list[str]) -> None:
-    path = write_lines(bench.scratch / "input", lines)
-    command = sys.executable, ROOT / "decode.py", f"--model={model}", f"--input={path}"
-    with tempfile.TemporaryDirectory() as cache:
-        for time in ("first time", "second time"):
-            bench.report(
-                f"{name}, {time}", seconds_for(*command, env={"XDG_CACHE_HOME": cache}), "s"
-            )
+_PROMPT = "translate English to German: "
 
 
 def _of_fixed_length(bench: Bench) -> list[str]:
     pieces = bench.wmt_pieces
     sources = [ids for ids in pieces.encode(bench.wmt["en"]) if len(ids) >= _FIXED_LENGTH]
-    return [pieces.decode(ids[: _FIXED_LENGTH - 1]) for ids in sources[:256]]
+    return [pieces.decode(ids[: _FIXED_LENGTH - 1]) for ids in sources[:64]]
 
 
-def _news_model(bench: Bench) -> Path:
-    """Base, trained just enough to stop at natural lengths."""
-    settings = {"data.vocab_size": 32_000, "train.batch_tokens": 25_000, "train.max_steps": 1500}
-    return bench.trained(
-        "news",
-        "--config=transformer:base",
-        *flags(bench.wmt_corpus(10_000) | settings | {"train.r_drop": 0}),
+def _captions(bench: Bench, name: str, beam: int) -> Comparison:
+    sources, references = (
+        bench.text(f"multi30k/tok/test_2016_flickr.lc.norm.tok.{side}.gz") for side in ("en", "de")
     )
+    return Comparison(bench, name, bench.multi30k_model, sources, beam, references=references)
+
+
+def _news(bench: Bench, name: str, beam: int, every: int) -> Comparison:
+    if not load_model(bench.t5).shortlist:
+        files = "wmt-sample/train.{}.gz", "news/newstest2016.{}.gz"
+        source, target = (
+            ",".join(str(bench.data / x.format(y)) for x in files) for y in ("en", "de")
+        )
+        corpus = f"--source={source}", f"--target={target}", "--target_language=de"
+        seconds_for(*NMT_JAX, "shortlist", f"--model={bench.t5}", *corpus)
+    lines, references = (bench.text(f"news/newstest2017.{x}.gz")[::every] for x in ("en", "de"))
+    return Comparison(bench, name, bench.t5, lines, beam, 0, _PROMPT, 1, references)
+
+
+def _student(bench: Bench, row: str) -> None:
+    corpus, teacher = f"--config.data.dir={bench.data}/multi30k", bench.multi30k_model
+    student = bench.scratch / "student"
+    if not (student / "model/weights.npz").exists():
+        bench.trained("student", "--config=multi30k:student", corpus, f"--config.teacher={teacher}")
+    cases = [Case("a file", 1000, [0])]
+    slow = _captions(bench, "teacher", 5).rates("nmt_jax", teacher, "exact", cases)
+    fast = _captions(bench, row, 1).rates("nmt_jax", student, "fast", cases)
+    bench.report(row, fast["a file"], "tokens/s", teacher=slow["a file"])
 
 
 def run(bench: Bench) -> None:
-    news = bench.text("wmt-sample/test.en.gz") + bench.text("ntrex/newstest2019-src.eng.txt")
-    few = [(1, 3), (16, 64), (32, 64)] if bench.on_cpu else [(1, 20), (32, 256)]
-    for name, norm in (("base, 32 steps", "pre"), ("Marian base, 32 steps, generate", "post")):
-        if bench.wants(name):
-            model = untrained(
-                bench, f"base-{norm}", {"size": "base", "model.norm": norm}, bench.wmt_pieces
-            )
-            _compare(bench, name, model, _of_fixed_length(bench), few, _FIXED_LENGTH)
-    for name, beam in (("tiny, captions", 4), ("tiny, captions, greedy", 1)):
-        if bench.wants(name):
-            batches = [(1, 100), *((size, len(bench.captions)) for size in (16, 32, 64, 128))]
-            _compare(bench, name, bench.multi30k_model, bench.captions, batches, beam=beam)
-    if bench.wants("tiny, news"):
-        lowered = [line.lower() for line in news[::10]]
-        batches = [(1, 40), (16, len(lowered)), (32, len(lowered))]
-        _compare(bench, "tiny, news", bench.multi30k_model, lowered, batches)
-    prompted = [f"translate English to German: {x}" for x in bench.text("news/newstest2016.en.gz")]
-    for name in ("t5-small, news", "t5-small, news, generate"):
-        if bench.wants(name):
-            _compare(bench, name, bench.t5, prompted[::23], [(16, 128), (32, 128)])
+    for search, beam in (("beam 4", 4), ("greedy", 1)):
+        for kind in ("exact", "fast"):
+            if bench.wants(f"{(name := f'tiny, captions, {search}')}, {kind}"):
+                cases = [
+                    Case("single sentences", 100, [1]),
+                    Case("a file", 1000, [32, 16, 64, 128]),
+                ]
+                _captions(bench, name, beam).beside_ctranslate2(cases, kind == "fast")
+            if bench.wants(f"{(name := f't5-small, news, {search}')}, {kind}"):
+                news = _news(bench, name, beam, every=20 if beam > 1 else 10)
+                cases = [
+                    Case("single sentences", 8, [1]),
+                    Case("a file", len(news.lines), [32, 16]),
+                ]
+                news.beside_ctranslate2(cases, kind == "fast")
+    if bench.wants(name := "t5-small, news, generate"):
+        news = _news(bench, name, 4, every=40)
+        news.references = ()  # The peer's translations come in another order.
+        news.beside_generate([Case("a file", len(news.lines), [16, 8])])
+    if bench.wants(name := "base, 32 steps"):
+        model = untrained(bench, "base", {"size": "base"}, bench.wmt_pieces)
+        fixed = Comparison(bench, name, model, _of_fixed_length(bench), 4, _FIXED_LENGTH, passes=1)
+        fixed.beside_ctranslate2([Case("single sentences", 3, [1]), Case("a file", 64, [32, 16])])
+    if bench.wants(name := "student, greedy and fast"):
+        _student(bench, name)
     if bench.wants("tiny, process"):
         for count in (1, 3000):
             lines = list(repeated(bench.captions, count))
-            _whole_process(bench, f"tiny, process for {count:,}", bench.multi30k_model, lines)
-    if not bench.on_cpu and bench.wants("base, news"):
-        batches = [(1, 100), (32, 1000), (256, len(news)), (1024, len(news))]
-        _compare(bench, "base, news", _news_model(bench), news, batches)
-        _whole_process(bench, "base, process for 3,000", _news_model(bench), news[:3000])
+            Comparison(bench, "tiny", bench.multi30k_model, lines).whole_process()

@@ -2,33 +2,38 @@
 
     python benchmarks/engines.py JOB.json
 
-Prints target tokens a second for each batch size, at the best of the engine's thread settings.
-A batch of one is sent a sentence at a time.
+Prints target tokens a second for each case, at the best of its batch sizes and of the engine's
+thread settings, and the translations of the last. A batch of one is sent a sentence at a time.
 """
 
+import functools
 import json
 import os
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 Job = dict[str, Any]
-Translate = Callable[[list[str], int], int]  # From lines and a batch size to the tokens written.
+# From lines and a batch size to their translations, and the number of tokens in them.
+Translate = Callable[[list[str], int], tuple[list[str], int]]
 
 
 def nmt_jax(job: Job) -> Translate:
     from nmt_jax import Translator
 
     translator = Translator.load(job["model"])
-    fixed: Job = dict.fromkeys(("min_length", "max_length"), job["steps"]) if job["steps"] else {}
+    options = {"beam_size": job["beam"], "as_is": True, "fast": job["type"] == "fast"}
+    options |= {"target_language": "de"} if job["prompt"] else {}
+    options |= dict.fromkeys(("min_length", "max_length"), job["steps"]) if job["steps"] else {}
 
-    def translate(lines: list[str], batch_size: int) -> int:
-        options = {"beam_size": job["beam"], "batch_size": batch_size, "as_is": True}
-        found = translator.hypotheses(lines, **options, **fixed)
+    def translate(lines: list[str], batch_size: int) -> tuple[list[str], int]:
+        found = [best for (best,) in translator.hypotheses(lines, batch_size=batch_size, **options)]
         eos = translator.tokenizers.target.special.eos
-        return sum(id != eos for (best,) in found for _, ids in best.pieces for id in ids)
+        tokens = sum(len(ids) - ids.count(eos) for best in found for _, ids in best.pieces)
+        return [best.text for best in found], tokens
 
     return translate
 
@@ -42,30 +47,23 @@ def ctranslate2(job: Job) -> Translate:
         sentencepiece.SentencePieceProcessor(str(file)),
         ["</s>"] * (file.stem == "spiece"),
     )
-    translator = ctranslate2.Translator(
-        job["model"], "auto", compute_type=job["type"], **job["threads"]
-    )
+    kind, _, vocabulary_map = job["type"].partition(" ")
+    translator = ctranslate2.Translator(job["model"], "auto", compute_type=kind, **job["threads"])
 
-    def translate(lines: list[str], batch_size: int) -> int:
-        sources = [source + end for source in pieces.encode(lines, out_type=str)]
+    def translate(lines: list[str], batch_size: int) -> tuple[list[str], int]:
+        sources = [x + end for x in pieces.encode([job["prompt"] + x for x in lines], out_type=str)]
         results = translator.translate_batch(
             sources,
             beam_size=job["beam"],
             max_batch_size=batch_size,
             min_decoding_length=job["steps"] or 1,
             max_decoding_length=job["steps"] or 2 * max(map(len, sources)) + 12,
+            use_vmap=bool(vocabulary_map),
         )
-        pieces.decode([result.hypotheses[0] for result in results])
-        return sum(len(result.hypotheses[0]) for result in results)
+        found = [result.hypotheses[0] for result in results]
+        return list(map(pieces.decode_pieces, found)), sum(map(len, found))
 
     return translate
-
-
-def thread_settings(engine: str) -> list[Job]:
-    """CTranslate2 is fastest on a file with a batch on each core, and on one sentence otherwise."""
-    cores = os.cpu_count() or 1
-    splits = sorted({(cores, 1), (1, cores), (1, 1)}) if engine == "ctranslate2" else [(1, cores)]
-    return [{"inter_threads": batches, "intra_threads": each} for batches, each in splits]
 
 
 def transformers(job: Job) -> Translate:
@@ -77,36 +75,64 @@ def transformers(job: Job) -> Translate:
     model: Any = transformers.AutoModelForSeq2SeqLM.from_pretrained(job["model"])
     model = model.to(device, getattr(torch, job["type"]))
 
-    def translate(lines: list[str], batch_size: int) -> int:
-        lines, tokens = sorted(lines, key=len), 0
+    def translate(lines: list[str], batch_size: int) -> tuple[list[str], int]:
+        lines, texts, tokens = sorted((job["prompt"] + x for x in lines), key=len), [], 0
         for start in range(0, len(lines), batch_size):
             batch = tokenizer(lines[start : start + batch_size], padding=True, return_tensors="pt")
             limits = {"min_new_tokens": job["steps"], "max_new_tokens": job["steps"] or 256}
             ids = model.generate(**batch.to(device), num_beams=job["beam"], **limits)
-            tokenizer.batch_decode(ids, skip_special_tokens=True)
+            texts += tokenizer.batch_decode(ids, skip_special_tokens=True)
             tokens += int((ids != tokenizer.pad_token_id).sum())
-        return tokens
+        return texts, tokens
 
     return translate
 
 
+def thread_settings(job: Job, batch_size: int) -> list[tuple[int, int]]:
+    """Batches side by side, and threads for each. Only CTranslate2 has the choice."""
+    cores = os.cpu_count() or 1
+    if job["engine"] != "ctranslate2":
+        return [(1, cores)]
+    side_by_side = cores if job["on_cpu"] else 2
+    return sorted({(1, cores), (1 if batch_size == 1 else side_by_side, 1)})
+
+
 def main() -> None:
     job = json.loads(Path(sys.argv[1]).read_text("utf-8"))
-    engines = {engine.__name__: engine for engine in (nmt_jax, ctranslate2, transformers)}
-    rates = dict[int, float]()
-    for threads in thread_settings(job["engine"]):
-        translate = engines[job["engine"]](job | {"threads": threads})
-        for batch_size, count in job["batches"]:
-            lines = job["lines"][:count]
-            calls = [[line] for line in lines] if batch_size == 1 else [lines]
-            for _ in range(
-                job["passes"]
-            ):  # The first pass compiles, so the best pass is a warm one.
-                start = time.perf_counter()
-                tokens = sum(translate(call, batch_size) for call in calls)
-                rate = tokens / (time.perf_counter() - start)
-                rates[batch_size] = max(rate, rates.get(batch_size, 0))
-    print(json.dumps(rates))
+    engine = {x.__name__: x for x in (nmt_jax, ctranslate2, transformers)}[job["engine"]]
+
+    @functools.cache
+    def loaded(batches: int, each: int) -> Translate:
+        return engine(job | {"threads": {"inter_threads": batches, "intra_threads": each}})
+
+    def calls(count: int, size: int) -> list[list[str]]:
+        return [[line] for line in job["lines"][:count]] if size == 1 else [job["lines"][:count]]
+
+    def measure(count: int, size: int, threads: tuple[int, int]) -> tuple[float, list[str]]:
+        translate = loaded(*threads)
+        if engine is not nmt_jax:
+            translate(job["lines"][:1], size)
+        start = time.perf_counter()
+        results = [translate(lines, size) for lines in calls(count, size)]
+        rate = sum(tokens for _, tokens in results) / (time.perf_counter() - start)
+        return rate, [text for texts, _ in results for text in texts]
+
+    if engine is nmt_jax:  # Everything is compiled first, side by side.
+        everything = [(x, size) for _, count, (size,) in job["cases"] for x in calls(count, size)]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(loaded(*thread_settings(job, 1)[0]), *zip(*everything, strict=True)))
+    rates = {}
+    for name, count, sizes in job["cases"]:
+        # The best threads are found at the first size, and then the best size with those.
+        trials = {
+            (sizes[0], x): measure(count, sizes[0], x) for x in thread_settings(job, sizes[0])
+        }
+        _, threads = max(trials, key=trials.__getitem__)
+        trials |= {(size, threads): measure(count, size, threads) for size in sizes[1:]}
+        best = max(trials, key=trials.__getitem__)
+        again = [measure(count, *best) for _ in range(job["passes"] - 1)]
+        rates[name], texts = max([trials[best], *again])
+    print(json.dumps({"rates": rates, "texts": texts}))
 
 
 if __name__ == "__main__":

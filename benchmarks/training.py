@@ -6,7 +6,7 @@ import re
 import shutil
 import statistics
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchmarks.bench import (
     KEEP_FREED_MEMORY,
@@ -17,6 +17,7 @@ from benchmarks.bench import (
     repeated,
     write_lines,
 )
+from nmt_jax.config import Settings
 from nmt_jax.config.recipes import TRANSFORMERS
 from nmt_jax.storage import as_path
 from nmt_jax.store.layout import METRICS
@@ -59,8 +60,11 @@ def _fresh(path: Path) -> Path:
     return path
 
 
-def _ours(bench: Bench, workload: Workload, pairs: int) -> float:
-    recurrent, workdir = workload.size == "cgru", _fresh(bench.scratch / "speed")
+def train_command(
+    bench: Bench, workload: Workload, pairs: int, workdir: Path, changes: Settings
+) -> list[str]:
+    recurrent = workload.size == "cgru"
+    assert bench.wmt_pieces  # This also writes their file.
     settings = bench.wmt_corpus(pairs) | {
         "data.sentencepiece": bench.scratch / "wmt.model",
         "model.dropout": 0 if recurrent else 0.1,
@@ -73,7 +77,12 @@ def _ours(bench: Bench, workload: Workload, pairs: int) -> float:
         "train.max_steps": 100_000,
     }
     config = f"--config={'rnn' if recurrent else 'transformer'}:{workload.size}"
-    process = Process(*NMT_JAX, "train", config, f"--workdir={workdir}", *flags(settings))
+    return [*NMT_JAX, "train", config, f"--workdir={workdir}", *flags(settings | changes)]
+
+
+def ours(bench: Bench, workload: Workload, pairs: int, changes: Settings) -> float:
+    workdir = _fresh(bench.scratch / "speed")
+    process = Process(*train_command(bench, workload, pairs, workdir, changes))
     rate = steady_rate(process, r"([\d,]+) tokens/s", workload)
     last = read_metrics(as_path(workdir) / METRICS)[-1]
     bench.report(
@@ -96,7 +105,7 @@ def _segmented(bench: Bench, pairs: int) -> tuple[dict[str, Path], float]:
     return files, statistics.mean(map(len, bench.wmt_pieces.encode(bench.wmt["de"])))
 
 
-def _sockeye(bench: Bench, workload: Workload, pairs: int) -> float:
+def sockeye(bench: Bench, workload: Workload, pairs: int) -> float:
     size, (files, mean_length) = TRANSFORMERS[workload.size], _segmented(bench, pairs)
     vocabulary = bench.scratch / "sockeye-vocabulary.json"
     pieces = ["<pad>", "<unk>", "<s>", "</s>", *bench.wmt_pieces.pieces[3:-1]]
@@ -127,13 +136,40 @@ def _sockeye(bench: Bench, workload: Workload, pairs: int) -> float:
     }
     arguments = [f"--{name}={value}" for name, value in options.items()]
     arguments += ["--shared-vocab", "--use-cpu" if bench.on_cpu else "--amp"]
-    process = Process(bench.peer_python, "-c", launch, *arguments, env=KEEP_FREED_MEMORY)
+    env = KEEP_FREED_MEMORY if bench.on_cpu else {}
+    process = Process(bench.peer_python, "-c", launch, *arguments, env=env)
     # Its own count of tokens includes padding.
     return steady_rate(process, r"\ss/sec=([\d.]+)", workload) * mean_length
 
 
-def _eole(bench: Bench, workload: Workload, pairs: int) -> float:
-    size, (files, _) = TRANSFORMERS[workload.size], _segmented(bench, pairs)
+def _eole_model(name: str) -> dict[str, Any]:
+    if name not in TRANSFORMERS:  # Its nearest to ours has one GRU step where we have two.
+        gru = {"rnn_type": "GRU", "layers": 1}
+        return {
+            "architecture": "rnn",
+            "hidden_size": 512,
+            "embeddings": {"word_vec_size": 512},
+            "encoder": gru | {"encoder_type": "brnn"},
+            "decoder": gru | {"decoder_type": "rnn", "global_attention": "mlp"},
+        }
+    size = TRANSFORMERS[name]
+    return {
+        "architecture": "transformer",
+        "layers": size["layers"],
+        "hidden_size": size["width"],
+        "heads": size["heads"],
+        "transformer_ff": size["feed_forward"],
+        "share_embeddings": True,
+        "share_decoder_embeddings": True,
+        "embeddings": {
+            "word_vec_size": size["width"],
+            "position_encoding_type": "SinusoidalInterleaved",
+        },
+    }
+
+
+def eole(bench: Bench, workload: Workload, pairs: int) -> float:
+    files, _ = _segmented(bench, pairs)
     counted = (f"{piece}\t1" for piece in bench.wmt_pieces.pieces[4:])
     config = {
         "src_vocab": str(write_lines(bench.scratch / "eole-vocabulary", counted)),
@@ -141,25 +177,13 @@ def _eole(bench: Bench, workload: Workload, pairs: int) -> float:
         "share_vocab": True,
         "report_every": workload.interval,
         "data": {"corpus": {"path_src": str(files["en"]), "path_tgt": str(files["de"])}},
-        "model": {
-            "architecture": "transformer",
-            "layers": size["layers"],
-            "hidden_size": size["width"],
-            "heads": size["heads"],
-            "transformer_ff": size["feed_forward"],
-            "share_embeddings": True,
-            "share_decoder_embeddings": True,
-            "embeddings": {
-                "word_vec_size": size["width"],
-                "position_encoding_type": "SinusoidalInterleaved",
-            },
-        },
+        "model": _eole_model(workload.size),
         "training": {
             "model_path": str(_fresh(bench.scratch / "eole")),
             "optim": "adam",
             "learning_rate": 1e-4,
             "label_smoothing": 0.1,
-            "dropout": [0.1],
+            "dropout": [0.1 * (workload.size in TRANSFORMERS)],
             "attention_dropout": [0.1],
             "batch_type": "tokens",
             "normalization": "tokens",
@@ -199,14 +223,10 @@ def run(bench: Bench) -> None:
     if bench.wants("a whole Multi30k run"):
         _whole_run(bench)
     pairs = 10_000 if bench.on_cpu else 500_000
-    installed = {
-        name: peer
-        for name, peer in (("sockeye", _sockeye), ("eole", _eole))
-        if bench.has_peer(name)
-    }
+    installed = [peer for peer in (sockeye, eole) if bench.has_peer(peer.__name__)]
     for workload in CPU_WORKLOADS if bench.on_cpu else GPU_WORKLOADS:
-        row = f"{workload.size}, batches of {workload.batch_tokens:,}"
-        if bench.wants(row) and bench.wmt_pieces:
-            peers = installed if workload.size in TRANSFORMERS else {}  # Sockeye has no RNNs.
-            rates = {name: peer(bench, workload, pairs) for name, peer in peers.items()}
-            bench.report(row, _ours(bench, workload, pairs), "tokens/s", **rates)
+        if bench.wants(row := f"{workload.size}, batches of {workload.batch_tokens:,}"):
+            # Sockeye has no RNNs.
+            peers = [x for x in installed if workload.size in TRANSFORMERS or x is eole]
+            rates = {peer.__name__: peer(bench, workload, pairs) for peer in peers}
+            bench.report(row, ours(bench, workload, pairs, {}), "tokens/s", **rates)

@@ -1,6 +1,6 @@
 """Multi30k English-German, lower-cased and tokenised as in the papers.
 
-    python train.py --config=configs/multi30k.py[:fast|best|rnn] [--config.data.dir=DIR]
+    python train.py --config=configs/multi30k.py[:fast|best|rnn|student] [--config.data.dir=DIR]
 
 Times are on one AMD EPYC core, and BLEU is on test 2016.
 
@@ -32,6 +32,7 @@ RECIPES: dict[str, Settings] = {
         "train.r_drop": 1.0,
         "train.max_epochs": 50,
     },
+    "student": {"size": "student"},
     "rnn": {
         "model.encoder.kind": "stacked_bidirectional",
         "model.decoder.kind": "conditional",

@@ -91,10 +91,10 @@ def compute_dtype(name: str) -> Any:
 def training_dtype(name: str, transformer_width: int) -> Any:
     """A CPU with bfloat16 instructions gains by them once products take most of the time."""
     is_wide = name == "auto" and transformer_width >= _LEAST_WIDTH_FOR_BFLOAT16
-    return compute_dtype("bfloat16" if is_wide and current() is CPU and _has_bfloat16() else name)
+    return compute_dtype("bfloat16" if is_wide and current() is CPU and has_bfloat16() else name)
 
 
-def _has_bfloat16() -> bool:
+def has_bfloat16() -> bool:
     features = pathlib.Path("/proc/cpuinfo")
     return features.exists() and "avx512_bf16" in features.read_text()
 

@@ -22,6 +22,9 @@ class Sentences:
         lengths = np.fromiter(map(len, sentences), np.int32, len(sentences))
         return cls(np.fromiter(itertools.chain.from_iterable(sentences), np.int32), lengths)
 
+    def to_lists(self) -> list[list[int]]:
+        return [ids.tolist() for ids in np.split(self.ids, self.starts[1:])]
+
     @functools.cached_property
     def starts(self) -> np.ndarray:
         starts = np.cumsum(self.lengths, dtype=np.int64)

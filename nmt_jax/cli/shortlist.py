@@ -17,7 +17,9 @@ log = logging.getLogger(__name__)
 def run(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add = parser.add_argument
     add("--model", required=True, metavar="DIR", help="the shortlist is stored in it")
-    add("--source", required=True, metavar="FILE[,FILE...]", help="text like what it will translate")
+    add(
+        "--source", required=True, metavar="FILE[,FILE...]", help="text like what it will translate"
+    )
     add("--target", default="", metavar="FILE[,FILE...]", help="default: the model's translations")
     add("--source_language", metavar="CODE", help="if the model has several")
     add("--target_language", metavar="CODE", help="likewise")
@@ -33,7 +35,7 @@ def run(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     corpora = zip(*filter(None, (sources, targets)), strict=True)
     rows = (row for paths in corpora for row in align(paths, list(map(read_lines, paths))))
     usable, draw = (row for row in rows if not any(map(is_blank, row))), random.Random(0).random
-    sample = list(dict.fromkeys(heapq.nsmallest(MOST_PAIRS, usable, key=lambda _: draw())))
+    sample = heapq.nsmallest(MOST_PAIRS, usable, key=lambda _: draw())
     translator = Translator.load(flags.model)
     languages = {"source_language": flags.source_language, "target_language": flags.target_language}
     direction = translator.direction(translator.config(**languages))

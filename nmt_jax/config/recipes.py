@@ -39,6 +39,8 @@ TRANSFORMERS: dict[str, Settings] = {
     "big":   {"layers": 6, "width": 1024, "feed_forward": 4096, "heads": 16},
 }
 # fmt: on
+# An encoder reads all tokens at once, so its depth costs far less time than a decoder's.
+STUDENT = {"encoder.layers": 6, "decoder.layers": 1}
 _CGRU = {"layers": 1, "width": 512, "decoder.attention.size": 2048}
 RNNS: dict[str, Settings] = {
     "tiny": {
@@ -113,7 +115,8 @@ def _size_settings(chosen: Settings, recipe: Recipe) -> Settings:
     size = chosen.get("size", "auto")
     if size == "auto":
         size = recipe.rnn if recurrent else recipe.transformer
-    sizes = RNNS if recurrent else TRANSFORMERS
+    student = {"student": TRANSFORMERS[recipe.transformer] | STUDENT}
+    sizes = RNNS if recurrent else TRANSFORMERS | student
     if size not in sizes:
         raise UserError(f"With this decoder, size is one of {', '.join(sizes)}, not {size}.")
     settings = {"size": size}

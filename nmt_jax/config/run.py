@@ -8,7 +8,7 @@ from nmt_jax.config.options import Like, option, rate
 from nmt_jax.errors import UserError
 
 BLEU_TOKENIZERS = ("auto", "none", "13a", "intl", "zh", "char", "ja-mecab", "ko-mecab")
-SIZES = ("auto", "tiny", "small", "base", "big", "cgru", "deep")
+SIZES = ("auto", "tiny", "small", "base", "big", "student", "cgru", "deep")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,6 +146,9 @@ class Config:
     size: str = option("auto", "The model's size. `auto` follows the corpus.", *SIZES)
     seed: int = option(1, "Of the first weights, the data order and dropout.", low=0)
     init_from: str = option("", "Start from this model's weights and tokenizer.")
+    teacher: tuple[str, ...] = option(
+        (), "Learn from this model's translations of the sources. Several make an ensemble."
+    )
     data: DataConfig
     model: ModelConfig
     optimizer: OptimizerConfig

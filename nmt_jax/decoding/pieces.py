@@ -90,4 +90,4 @@ def steered(piece: Piece, source: list[int], length: int, direction: Direction) 
             phrases.append(Phrase(target.ids_in_a_sentence(wanted.sought), due, wanted.is_ordered))
     if target.tokenizer.right_to_left:
         phrases = [phrase._replace(due=length - phrase.due) for phrase in phrases[::-1]]
-    return piece.query._replace(source=source, phrases=phrases)
+    return piece.query._replace(source=source, phrases=phrases, any_token=True)

@@ -10,8 +10,9 @@ from nmt_jax import hardware
 from nmt_jax.arrays.packing import Rows
 from nmt_jax.decoding.batcher import NARROWEST, Batch, power_of_two
 
-_WIDTHS = [base << shift for shift in range(7) for base in (NARROWEST, 3 * NARROWEST // 2)]
+_WIDTHS = [base << shift for shift in range(7) for base in (16, 20, 24)] + [2048]
 _SENTENCES_A_SLOT = 16  # In a queue. More would make progress reports rare.
+_COST_OF_WIDEST = 1.5  # For each token, as it alone has room for the longest translations.
 _WAVES = 1.25  # A slot gets at least this many times the longest sentence's work.
 
 
@@ -61,13 +62,16 @@ def dealt(sentences: np.ndarray, shape: Shape, devices: int, lanes: int = 1) -> 
 def _widths(lengths: np.ndarray, most: int, least_saving: int) -> list[int]:
     """Widest first. Each further one must save enough padding to pay for its program."""
 
-    def padded(widths: list[int]) -> int:
-        return int(np.take(widths, np.searchsorted(widths, lengths)).sum())
+    def padded(widths: list[int]) -> float:
+        costs = [*widths[:-1], _COST_OF_WIDEST * widths[-1]]
+        return np.take(costs, np.searchsorted(widths, lengths)).sum()
 
     widths = [power_of_two(max(lengths.max(), NARROWEST))]
-    # The widest must keep a sentence.
+    if padded(widths) < least_saving:  # Small inputs, as in a pipe, share a few shapes.
+        return widths
     narrower = [width for width in _WIDTHS if width < lengths.max()]
-    while narrower and len(widths) < most and len(lengths) * widths[-1] > least_saving:
+    widths = [_WIDTHS[len(narrower)]]
+    while narrower and len(widths) < most:
         best = min((sorted({*widths, width}) for width in narrower), key=padded)
         if padded(widths) - padded(best) < least_saving:
             break

@@ -185,7 +185,9 @@ def _add_queries(
     for index, (piece, ids) in enumerate(fitting):
         prefix = forced[index] if index < len(forced) else []
         seed = 0 if config.method == "beam" else _seed(config.seed, request.number, index)
-        query = Query(ids, direction.start + prefix, seed, len(direction.start))
+        # A line's own tag may name another language than the shortlist's.
+        any_token = bool(prefix or (prepared.header and direction.codes[1]))
+        query = Query(ids, direction.start + prefix, seed, len(direction.start), (), any_token)
         is_translated = config.as_is or prefix or piece.has_words
         prepared.pieces.append(piece._replace(query=query) if is_translated else piece)
 

@@ -213,7 +213,11 @@ class TransformerDecoder(Stack):
         return Cache(memory, ancestors, shared)
 
     def step(self, x: jax.Array, time: jax.Array, cache: Cache) -> tuple[jax.Array, Cache]:
-        (sentences, beams, _), (place, layers), states = x.shape, cache.history, cache.decoding_states
+        (sentences, beams, _), (place, layers), states = (
+            x.shape,
+            cache.history,
+            cache.decoding_states,
+        )
         if layers:
             steps, slots = states.shape[-1] // beams, np.arange(states.shape[-1])
             ages = (place - slots // beams) % steps

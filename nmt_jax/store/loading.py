@@ -1,6 +1,8 @@
 """Finding the model that a path stands for: a model directory, a run's best, or a checkpoint."""
 
+import hashlib
 import logging
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from etils import epath
@@ -67,6 +69,15 @@ def load_model(path: storage.PathLike, step: int | None = None) -> StoredModel:
     elif step not in steps:
         raise UserError(f"{root} has checkpoints at {', '.join(map(str, steps))}, not at {step}.")
     return checkpoints.model_at(step, load_description(directory))
+
+
+def weights_digest(paths: Sequence[storage.PathLike]) -> str:
+    """Of one model or several. For none, it is empty."""
+    digest = hashlib.sha256()
+    for path in paths:
+        for _, weight in sorted(load_model(path).weights.items()):
+            digest.update(weight.tobytes())
+    return digest.hexdigest()[:24] if paths else ""
 
 
 def _best_checkpoint(checkpoints: "Checkpoints", workdir: epath.Path) -> int:

@@ -14,7 +14,13 @@ from nmt_jax.errors import UserError
 from nmt_jax.models import adapters
 from nmt_jax.models.seq2seq import Seq2Seq, declarations, output_table_name
 from nmt_jax.models.weights import Arrays, Params, by_path, nested
-from nmt_jax.store.layout import DESCRIPTION, FORMAT_VERSION, SHORTLIST, WEIGHTS, check_format_version
+from nmt_jax.store.layout import (
+    DESCRIPTION,
+    FORMAT_VERSION,
+    SHORTLIST,
+    WEIGHTS,
+    check_format_version,
+)
 from nmt_jax.store.weight_files import read_arrays, write_arrays
 from nmt_jax.text.languages import Languages
 from nmt_jax.text.pair import Tokenizers
@@ -119,6 +125,8 @@ class StoredModel:
             arrays = vars(self.shortlist).copy()
             stamp = {"languages": arrays.pop("languages")} | self.tokenizers.digests()
             write_arrays(directory / SHORTLIST, arrays, stamp)
+        else:
+            (directory / SHORTLIST).unlink(missing_ok=True)
 
     def save_weights(self, path: epath.Path) -> None:
         # Search reads the output table by columns, and so need not make a second copy of it.

@@ -9,7 +9,7 @@ import numpy as np
 
 from nmt_jax.text.languages import Direction
 
-MOST_PAIRS = 100_000  # That one is made from.
+MOST_PAIRS = 50_000  # That one is made from.
 OWN_PER_TOKEN = 8  # A sentence's own tokens, for each of its source's.
 _LIKELY_PER_TOKEN = 24
 _FEWEST_COMMON = 256
@@ -48,9 +48,13 @@ def make_shortlist(sources: Ids, targets: Ids, direction: Direction) -> Shortlis
 
     The pairs must be in random order.
     """
+    distinct = dict(zip(map(tuple, sources), targets, strict=True))
+    sources, targets = list(map(list, distinct)), list(distinct.values())
     held_out, size = min(_MOST_HELD_OUT, len(sources) // 10), _FEWEST_COMMON
+    if not held_out or size > (largest := direction.tokenizers.target.size // 2):
+        return None
     counts = _Counts(sources[held_out:], targets[held_out:], direction)
-    while held_out and size <= direction.tokenizers.target.size // 2:
+    while size <= largest:
         shortlist = counts.shortlist(size)
         if shortlist.missed(sources[:held_out], targets[:held_out]) <= _MOST_MISSED:
             return shortlist
@@ -85,7 +89,9 @@ class _Counts:
             row = slice(*together.indptr[token : token + 2])
             best = np.argsort(-together.data[row], kind="stable")[: _LIKELY_PER_TOKEN - 1]
             likely[token, 1 : 1 + len(best)] = rare[together.indices[row][best]]
-            chances[token, 1 : 1 + len(best)] = together.data[row][best] / (self._sources[token] + 1)
+            chances[token, 1 : 1 + len(best)] = together.data[row][best] / (
+                self._sources[token] + 1
+            )
         return Shortlist(self._languages, common.astype(np.int32), likely, chances)
 
 

@@ -1,9 +1,9 @@
 """Deciding what a run will be. This reads and checks, and writes nothing in the work directory."""
 
 import dataclasses
-import hashlib
 import logging
 import os
+from collections.abc import Sequence
 
 from etils import epath
 
@@ -15,10 +15,11 @@ from nmt_jax.data.sample import EncodedSample
 from nmt_jax.errors import UserError
 from nmt_jax.store import layout
 from nmt_jax.store.checkpoints import Checkpoints
-from nmt_jax.store.loading import load_model, load_run_description
+from nmt_jax.store.loading import load_model, load_run_description, weights_digest
 from nmt_jax.store.model_directory import StoredModel
 from nmt_jax.text.languages import Direction, Languages
 from nmt_jax.text.pair import make_tokenizers, read_tokenizer
+from nmt_jax.text.shortlist import Shortlist
 from nmt_jax.training import record as records
 from nmt_jax.training.first_model import extended_tokenizers
 from nmt_jax.training.record import Record
@@ -36,17 +37,19 @@ class Plan:
     licence: str
     record: Record
     last_start: Settings | None = None  # The options that a resumed run had.
+    shortlist: Shortlist | None = None  # A new run's is made from its token cache.
 
     @property
     def model(self) -> StoredModel:
         """Without its weights."""
         config, direction = self.config, self.direction
-        extras = config.train.bleu_tokenizer, direction.languages, self.licence
+        extras = config.train.bleu_tokenizer, direction.languages, self.licence, self.shortlist
         return StoredModel(config.model, config.decode, direction.tokenizers, {}, *extras)
 
     @property
     def cache_name(self) -> str:
         tokens = records.identity_of_tokens(self.config)
+        tokens |= {"teacher": self.record.teacher} if self.record.teacher else {}
         return storage.digest([self.corpus.digests, tokens, self.direction.tokenizers.digests()])
 
 
@@ -75,6 +78,7 @@ def _check_nothing_in_the_way(workdir: epath.Path) -> None:
 
 def _new_run(chosen: Settings, workdir: epath.Path) -> Plan:
     first = _first_model(chosen)
+    first_weights, teacher = map(weights_digest, _origins(chosen).values())
     inherited = None
     if first:
         inherited = distinctive_settings(first.config, "model.")
@@ -100,14 +104,14 @@ def _new_run(chosen: Settings, workdir: epath.Path) -> Plan:
     sample = EncodedSample(corpus, direction, config)
     sample.check_tokenizers_fit()
     config = _with_defaults(config, sample.decoding_defaults(), chosen)
-    identity, first_weights = records.identity_of_run(config), _digest(first) if first else ""
-    record = Record(sorted(chosen), inherited, digests, pairs, identity, first_weights)
+    identity = records.identity_of_run(config)
+    record = Record(sorted(chosen), inherited, digests, pairs, identity, first_weights, teacher)
     return Plan(config, corpus, direction, first.licence if first else "", record)
 
 
 def _resumed_run(chosen: Settings, workdir: epath.Path, record: Record) -> Plan:
     last_start = records.read_settings(workdir)
-    _check_same_first_model(chosen.get("init_from", ""), last_start["init_from"], record, workdir)
+    _check_same_origins(chosen, last_start, record, workdir)
     draft = recipes.complete(chosen, recipes.RECIPES[0], record.inherited)
     corpus = locate_corpus(draft.data, workdir, check_pairing=False)
     records.check_unchanged(record.corpus, corpus.digests, workdir)
@@ -127,7 +131,7 @@ def _resumed_run(chosen: Settings, workdir: epath.Path, record: Record) -> Plan:
         defaults = EncodedSample(corpus, direction, config).decoding_defaults()
     record = dataclasses.replace(record, chosen=sorted(chosen), identity=identity)
     config = _with_defaults(config, defaults, chosen)
-    return Plan(config, corpus, direction, model.licence, record, last_start)
+    return Plan(config, corpus, direction, model.licence, record, last_start, model.shortlist)
 
 
 def _recipe(corpus: Corpus, pairs: int) -> recipes.Recipe:
@@ -146,22 +150,25 @@ def _first_model(chosen: Settings) -> StoredModel | None:
     return load_model(chosen["init_from"])
 
 
-def _digest(model: StoredModel) -> str:
-    digest = hashlib.sha256()
-    for _, weight in sorted(model.weights.items()):
-        digest.update(weight.tobytes())
-    return digest.hexdigest()[:24]
+def _origins(settings: Settings) -> dict[str, Sequence[str]]:
+    """The models that a run learns from, by the option that names them."""
+    first = settings.get("init_from")
+    return {"init_from": [first] if first else [], "teacher": settings.get("teacher", ())}
 
 
-def _check_same_first_model(now: str, before: str, record: Record, workdir: epath.Path) -> None:
-    """It is no longer needed, so it may have moved or gone. But it must not be another."""
-    if bool(now) != bool(before):
-        raise records.other_run(
-            workdir, f"init_from = {before or 'nothing'}, not {now or 'nothing'}"
-        )
-    is_elsewhere = storage.as_path(now) != storage.as_path(before) and storage.as_path(now).exists()
-    if is_elsewhere and record.first_weights and _digest(load_model(now)) != record.first_weights:
-        raise records.other_run(workdir, f"init_from = {before}, and {now} is another model")
+def _check_same_origins(
+    chosen: Settings, last_start: Settings, record: Record, workdir: epath.Path
+) -> None:
+    """They are no longer needed, so they may have moved or gone. But they must not be others."""
+    for option, digest in (("init_from", record.first_weights), ("teacher", record.teacher)):
+        now, before = (_origins(settings)[option] for settings in (chosen, last_start))
+        new, old = ",".join(now) or "nothing", ",".join(before) or "nothing"
+        if len(now) != len(before):
+            raise records.other_run(workdir, f"{option} = {old}, not {new}")
+        paths = list(map(storage.as_path, now))
+        has_moved = paths != list(map(storage.as_path, before)) and all(x.exists() for x in paths)
+        if has_moved and digest and weights_digest(now) != digest:
+            raise records.other_run(workdir, f"{option} = {old}, and {new} is another model")
 
 
 def _check_tokenizers_and_weights(config: Config, first: StoredModel | None) -> None:

@@ -49,6 +49,7 @@ class Record:
     pairs: int
     identity: Settings
     first_weights: str = ""  # A digest of that model's.
+    teacher: str = ""  # A digest of the teacher's.
     changes: list[Change] = dataclasses.field(default_factory=list)
 
     def write(self, workdir: epath.Path) -> None:

@@ -1,0 +1,138 @@
+"""Timing one model on one text, beside CTranslate2 or transformers on the same weights."""
+
+import dataclasses
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import sacrebleu
+
+from benchmarks.bench import (
+    KEEP_FREED_MEMORY,
+    NMT_JAX,
+    ROOT,
+    Bench,
+    Process,
+    seconds_for,
+    write_lines,
+)
+from nmt_jax.hardware import has_bfloat16
+from nmt_jax.store.loading import load_model
+from nmt_jax.text.shortlist import OWN_PER_TOKEN
+
+_THEIR_PROCESS = """import json, sys
+from benchmarks.engines import ctranslate2
+job = json.loads(sys.argv[1])
+print(*ctranslate2(job)(open(sys.argv[2]).read().splitlines(), job["batch"])[0], sep="\\n")"""
+
+
+class Case(NamedTuple):
+    name: str
+    lines: int
+    sizes: Sequence[int]  # A peer gets the best of these batch sizes. Given a choice, we choose.
+
+
+@dataclasses.dataclass
+class Comparison:
+    bench: Bench
+    name: str
+    model: Path
+    lines: list[str]
+    beam: int = 4
+    steps: int = 0  # If given, every translation has that many.
+    prompt: str = ""
+    passes: int = 2
+    references: Sequence[str] = ()
+
+    @property
+    def _job(self) -> dict[str, Any]:
+        names = "beam", "steps", "prompt", "passes"
+        return {name: getattr(self, name) for name in names} | {"on_cpu": self.bench.on_cpu}
+
+    def rates(self, engine: str, model: Path, kind: str, cases: Sequence[Case]) -> dict[str, float]:
+        python: Any = self.bench.peer_python
+        if engine == "nmt_jax":
+            python = sys.executable
+            cases = [x if len(x.sizes) == 1 else x._replace(sizes=[0]) for x in cases]
+        job = {"engine": engine, "model": model, "type": kind, "cases": cases, "lines": self.lines}
+        (path := self.bench.scratch / "job.json").write_text(
+            json.dumps(job | self._job, default=str)
+        )
+        env = KEEP_FREED_MEMORY if self.bench.on_cpu else {}
+        with Process(python, ROOT / "benchmarks/engines.py", path, env=env) as process:
+            result = json.loads([line for line in process.lines() if line.startswith("{")][-1])
+        if self.references:
+            bleu = sacrebleu.corpus_bleu(result["texts"], [self.references], force=True).score
+            self.bench.report(f"{self.name}, {engine} {kind}", bleu, "BLEU")
+        return result["rates"]
+
+    def _exported(self, target: str) -> Path:
+        theirs = self.bench.scratch / "exported" / f"{self.model.name}-{target}"
+        if not theirs.exists():
+            seconds_for(
+                *NMT_JAX, "export", f"--model={self.model}", f"--to={target}", f"--output={theirs}"
+            )
+        return theirs
+
+    def _report(self, name: str, ours: dict[str, float], peers: dict[str, Any]) -> None:
+        for case, rate in ours.items():
+            theirs = {peer: rates[case] for peer, rates in peers.items()}
+            self.bench.report(f"{name}, {case}", rate, "tokens/s", **theirs)
+
+    def beside_ctranslate2(self, cases: Sequence[Case], fast: bool = False) -> None:
+        kinds = ["int8", "int8 with a vocabulary map"] if fast else ["float32"]
+        peers = {}
+        if self.bench.has_peer("ctranslate2"):
+            theirs = self._exported("ctranslate2")
+            if fast:
+                _write_vocabulary_map(self.model, theirs / "vmap.txt")
+            for kind in kinds if self.bench.on_cpu else ["float16"]:
+                peers[f"ctranslate2 {kind}"] = self.rates("ctranslate2", theirs, kind, cases)
+        ours = self.rates("nmt_jax", self.model, "fast" if fast else "exact", cases)
+        self._report(self.name + ", fast" * fast, ours, peers)
+
+    def beside_generate(self, cases: Sequence[Case]) -> None:
+        peers = {}
+        if self.bench.has_peer("transformers"):
+            theirs = self._exported("huggingface")
+            kinds = ["float32"] if self.bench.on_cpu else ["float16"]
+            for kind in kinds + ["bfloat16"] * has_bfloat16():
+                peers[f"generate {kind}"] = self.rates("transformers", theirs, kind, cases)
+        self._report(self.name, self.rates("nmt_jax", self.model, "exact", cases), peers)
+
+    def whole_process(self) -> None:
+        bench, path = self.bench, write_lines(self.bench.scratch / "input", self.lines)
+        peers = {}
+        if bench.has_peer("ctranslate2"):
+            kind, batch, at_once = (
+                ("float32", 32, os.cpu_count()) if bench.on_cpu else ("float16", 256, 2)
+            )
+            job = {"model": str(self._exported("ctranslate2")), "type": kind, "batch": batch}
+            job |= self._job | {"threads": {"inter_threads": at_once, "intra_threads": 1}}
+            command = bench.peer_python, "-c", _THEIR_PROCESS, json.dumps(job), path
+            peers[f"ctranslate2 {kind}"] = seconds_for(*command)
+        decode = *NMT_JAX, "decode", f"--model={self.model}", f"--beam_size={self.beam}"
+        with tempfile.TemporaryDirectory() as cache:
+            for time in ("first time", "second time"):
+                seconds = seconds_for(*decode, f"--input={path}", env={"XDG_CACHE_HOME": cache})
+                row = f"{self.name}, process for {len(self.lines):,}, {time}"
+                bench.report(row, seconds, "s", **peers)
+
+
+def _write_vocabulary_map(model: Path, path: Path) -> None:
+    """The model's shortlist, in CTranslate2's form."""
+    stored = load_model(model)
+    assert stored.shortlist, f"{model} has no shortlist"
+    source, target = (np.array(tokenizer.pieces, object) for tokenizer in stored.tokenizers)
+    rows = [
+        ("", stored.shortlist.common),
+        *zip(source, stored.shortlist.likely[:, :OWN_PER_TOKEN], strict=True),
+    ]
+    write_lines(
+        path, (f"{x}\t{' '.join(target[ids[ids >= 0]])}" for x, ids in rows if max(ids) >= 0)
+    )
