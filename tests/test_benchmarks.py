@@ -1,5 +1,6 @@
 """The benchmarks still run. Nothing here is timed."""
 
+import os
 import re
 import shutil
 import sys
@@ -7,7 +8,7 @@ import sys
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks import bench, decoding, quality, scale
+from benchmarks import accelerator, bench, quality, scale
 from nmt_jax.text.lines import read_lines
 
 
@@ -18,13 +19,22 @@ def small(trained, tmp_path, sources):
     return made
 
 
-def test_decoding_beside_ctranslate2_at_each_of_its_thread_settings(
-    small, trained, sources, capsys
+def test_the_accelerator_suite_runs_at_toy_size_with_a_peer_missing(
+    shared, tmp_path, monkeypatch, capsys
 ):
     pytest.importorskip("ctranslate2")
-    decoding._compare(small, "toy", trained, sources, [(4, 4)])
-    rates = r"[\d,.]+ tokens/s; ctranslate2 float32 [\d,]+, ratio [\d.]+; ctranslate2 int8"
-    assert re.search(f"toy, batch 4: {rates}", capsys.readouterr().out)
+    monkeypatch.setenv("XLA_FLAGS", os.environ["XLA_FLAGS"].replace("count=2", "count=1"))
+    monkeypatch.setattr(bench.Bench, "has_peer", lambda _, name: name == "ctranslate2")
+    accelerator.run(bench.Bench(shared / "data", tmp_path, bench.Path(sys.executable), "", None))
+    out, beside = capsys.readouterr().out, r"; ctranslate2 float32 [\d,.]+, ratio"
+    for line in (
+        r"SIGTERM gave status 143, and it resumed at [1-9]",
+        r"Multi30k, raw, test: [\d.]+ BLEU",
+        r"batches of 128: [\d,.]+ tokens/s",
+        rf"each at its best: [\d,.]+ tokens/s{beside}",
+        rf"second time: [\d.]+ s{beside}",
+    ):
+        assert re.search(line, out), out
 
 
 def test_quality_scores_a_model(small, trained, built_in):

@@ -70,7 +70,7 @@ def test_the_cache_of_a_wide_search_is_linear_in_its_beams():
     def size(beams):
         source = tokens([[[1, 2]]], 4)
         cache = jax.eval_shape(lambda: model.run(params, source, beams, 42, method=Seq2Seq.prepare))
-        return sum(x.size for x in jax.tree.leaves((cache.decoding_states, cache.history)))
+        return sum(x.size for x in jax.tree.leaves((cache.decoding_states, cache.history.layers)))
 
     assert size(256) == 4 * size(64)
 

@@ -36,7 +36,7 @@ def stepped_logits(model, params, source, target):
     def step(cache, scanned):
         time, ids = scanned
         beams = jnp.stack([jnp.zeros_like(ids), ids], axis=1)  # The first beam is a distraction.
-        logits, cache = model.run(params, beams, time, cache, method=Seq2Seq.step)
+        logits, cache = model.run(params, beams, time.repeat(len(ids)), cache, method=Seq2Seq.step)
         return cache, logits[:, 1]
 
     _, logits = jax.lax.scan(step, cache, (jnp.arange(steps), target.shifted(model.bos).T))

@@ -1,6 +1,7 @@
 """The search against slow and obvious versions of itself."""
 
 import collections
+import dataclasses
 import functools
 import itertools
 
@@ -12,7 +13,7 @@ import sacrebleu
 from helpers import random_model
 from hypothesis import strategies as st
 
-from nmt_jax import Translator, UserError
+from nmt_jax import Translator, UserError, hardware
 from nmt_jax.config import DecodeConfig, build
 from nmt_jax.decoding import search
 from nmt_jax.decoding.bayes_risk import pairwise_chrf
@@ -63,11 +64,11 @@ def test_a_wide_beam_is_exhaustive_search(kind, alpha):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_batched_equals_single_and_scores_equal_rescoring(kind):
-    """Lengths vary, so sentences end in both passes of the loop, and some at their own limit."""
+    """Lengths vary, so slots are refilled at different times, and some end at their own limit."""
     translator, rng = untrained(kind), np.random.default_rng(0)
     lines = [" ".join(rng.choice(["a", "b"], rng.integers(1, 16))) for _ in range(40)]
     options = {"beam_size": 3, "n_best": 3, "length_penalty": 2.0}
-    batched = translator.hypotheses(lines, **options)
+    batched = translator.hypotheses(lines, batch_size=4, **options)
     single = [translator.hypotheses([line], **options)[0] for line in lines]
     assert [[h.text for h in x] for x in batched] == [[h.text for h in x] for x in single]
     flat = list(itertools.chain(*batched))
@@ -76,7 +77,8 @@ def test_batched_equals_single_and_scores_equal_rescoring(kind):
 
 
 def test_a_wide_search_with_histories_of_their_own_equals_one_that_shares(monkeypatch):
-    lines, options = ["a " * n for n in range(1, 16)] * 3, {"beam_size": 3, "n_best": 3}
+    lines = ["a " * n for n in range(1, 16)] * 3
+    options = {"beam_size": 3, "n_best": 3, "batch_size": 4}
     shared = untrained("transformer").hypotheses(lines, length_penalty=2.0, **options)
     monkeypatch.setattr(transformer, "MOST_BEAMS_SHARING_A_HISTORY", 2)
     monkeypatch.setattr(search, "_MOST_BEAMS_WITH_OWN_TOP_K", 2)
@@ -84,13 +86,28 @@ def test_a_wide_search_with_histories_of_their_own_equals_one_that_shares(monkey
     assert [[h.pieces for h in x] for x in wide] == [[h.pieces for h in x] for x in shared]
 
 
-def test_sentences_that_outgrow_the_first_cache_are_finished_in_a_larger_one():
-    model, lines = stored({}), ["a " * n for n in range(1, 16)] * 3
+def test_sentences_that_outgrow_a_narrow_shape_are_finished_in_the_widest(monkeypatch):
+    monkeypatch.setattr(hardware, "CPU", dataclasses.replace(hardware.CPU, program_tokens=100))
+    model, lines = stored({}), ["a " * n for n in range(1, 16)] * 3 + ["a " * 30]
     model.params["output_bias"][WORDS.special.eos] = -30
     translator = Translator([model])
     found = [x[0] for x in translator.hypotheses(lines, beam_size=3)]
     assert [len(h.pieces[0][1]) for h in found] == [2 * (len(x.split()) + 1) + 10 for x in lines]
+    assert translator.searcher.steps["useful"] == sum(len(h.pieces[0][1]) for h in found)
     np.testing.assert_allclose([h.log_prob for h in found], rescored(translator, found), atol=1e-3)
+
+
+@pytest.mark.parametrize("alpha", [0.0, 1.0, 3.0, -1.0])
+def test_stopping_early_saves_steps_and_never_changes_the_best(translator, sources, alpha):
+    found, steps = [], []
+    for n_best in (1, 2):  # For two, every beam is finished.
+        translator.searcher.steps.clear()
+        found.append(
+            [x[0] for x in translator.hypotheses(sources, length_penalty=alpha, n_best=n_best)]
+        )
+        steps.append(translator.searcher.steps["useful"])
+    assert [h.pieces for h in found[0]] == [h.pieces for h in found[1]]
+    assert steps[0] < steps[1]
 
 
 def test_an_ensemble_averages_probabilities_and_members_read_in_their_own_direction():

@@ -13,6 +13,7 @@ class Sampling(NamedTuple):
     temperature: Any
     top_k: Any
     top_p: Any
+    vocab_size: Any  # The whole of it. A shortlist's padding must not change the draws.
 
 
 def draw(logits: jax.Array, seeds: jax.Array, sampling: Sampling) -> jax.Array:
@@ -22,8 +23,8 @@ def draw(logits: jax.Array, seeds: jax.Array, sampling: Sampling) -> jax.Array:
     does every token that is no likelier, and the best of the rest is tried. That needs no sort.
     """
     logits /= sampling.temperature
-    _, beams, vocab_size = logits.shape
-    counters = jnp.arange(beams * vocab_size).reshape(beams, vocab_size)
+    _, beams, places = logits.shape
+    counters = jnp.arange(beams)[:, None] * sampling.vocab_size + jnp.arange(places)
     uniform = ((fold_in(seeds[:, None, None], counters) >> 9) + 0.5) * 2.0**-23
     noisy, probs = logits - jnp.log(-jnp.log(uniform)), jax.nn.softmax(logits)
 

@@ -15,14 +15,14 @@ class WholeVocabulary:
     common: Any = None
 
     def __init__(self, target: Tokenizer) -> None:
-        self._target, self.special = target, target.special
+        self.target = target
         self._kinds = np.zeros((3, target.size), bool)
         self._kinds[0, target.banned_ids()] = self._kinds[1, target.blank_ids()] = True
 
     def kinds(self, width: int, steered: bool) -> np.ndarray:
         """[3, places]: which are banned, blank, and joining. Only steering needs the last."""
         if steered:
-            self._kinds[2, self._target.joining_ids] = True
+            self._kinds[2, self.target.joining_ids] = True
         return self._kinds
 
     def own_tokens(self, sources: dict[int, list[int]], batch: Batch) -> Any:
@@ -43,7 +43,7 @@ class Shortlisted(WholeVocabulary):
 
     def __init__(self, whole: WholeVocabulary, shortlist: Shortlist) -> None:
         self._whole, self._shortlist = whole, shortlist
-        self.special, self.common = whole.special, shortlist.common
+        self.target, self.common = whole.target, shortlist.common
 
     def kinds(self, width: int, steered: bool) -> np.ndarray:
         own = np.zeros((3, OWN_PER_TOKEN * width), bool)

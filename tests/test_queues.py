@@ -1,0 +1,68 @@
+"""How sentences are shared out, and the search as an accelerator would get it."""
+
+import os
+import subprocess
+import sys
+from unittest import mock
+
+import hypothesis
+import jax
+import numpy as np
+import pytest
+from helpers import ROOT
+from hypothesis import strategies as st
+
+from nmt_jax import Translator, hardware
+from nmt_jax.decoding.queues import make_queues
+
+
+@hypothesis.given(
+    st.integers(0, 99),
+    st.sampled_from([1, 2, 7, 100, 3000]),
+    st.sampled_from([1, 2, 8]),
+    st.sampled_from([hardware.CPU, hardware.ACCELERATOR]),
+    st.integers(0, 600),
+)
+def test_each_sentence_is_queued_once_and_devices_get_even_shares(seed, count, devices, kind, most):
+    lengths = np.random.default_rng(seed).lognormal(3, 0.8, count).clip(1, 2048).astype(int)
+    with mock.patch.object(hardware, "current", lambda: kind):
+        queues = make_queues(lengths, devices, lambda width: most)
+    assert sorted(np.concatenate([x.batch.rows.pairs for x in queues])) == list(range(count))
+    assert len({x.shape for x in queues}) <= kind.search_programs and queues[0].shape.is_widest
+    for queue in queues:
+        assert lengths[queue.batch.rows.pairs].max() <= queue.shape.width
+        assert 1 <= queue.shape.slots <= max(1, most)
+        shares = np.bincount(queue.rows * devices // queue.batch.size, minlength=devices)
+        assert np.ptp(shares) <= 1
+
+
+@pytest.mark.parametrize("devices", [1, 8])
+def test_an_accelerators_rows_are_kept_busy_by_two_programs_at_most(shared, devices):
+    flags = os.environ["XLA_FLAGS"].replace("count=2", f"count={devices}")
+    command = sys.executable, "-m", "benchmarks.simulation", shared / "data"
+    output = subprocess.check_output(command, cwd=ROOT, env=os.environ | {"XLA_FLAGS": flags})
+    useful, programs = map(float, output.split())
+    assert 0.8 <= useful <= 1 and 1 <= programs <= 2
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_an_accelerators_program_has_one_decoder_in_bfloat16(trained, platform, monkeypatch):
+    monkeypatch.setattr(hardware, "current", lambda: hardware.ACCELERATOR)
+    translator, texts = Translator.load(trained), []
+
+    def lower(shared, batch):
+        def program(weights, shared, batch):
+            return translator.searcher._search_queue(weights, shared, batch)
+
+        traced = jax.jit(program).trace(translator._models._weights, shared, batch)
+        texts.append(traced.lower(lowering_platforms=(platform,)).as_text())
+        raise InterruptedError
+
+    monkeypatch.setattr(translator.searcher, "_search", lower)
+    with pytest.raises(InterruptedError):
+        translator.translate(["A dog."] * 40)
+    products = [line for line in texts[0].splitlines() if "dot_general" in line]
+    size = translator.tokenizers.target.size
+    assert len([line for line in products if line.endswith(f"x{size}xf32>")]) == 1
+    assert all(line.count("xbf16>") >= 2 for line in products)
+    assert texts[0].count("stablehlo.while") == 2  # Refilling, and the search within it.
