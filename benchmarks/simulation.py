@@ -3,7 +3,7 @@
     python -m benchmarks.simulation DATA
 
 Prints the share of the decoder's rows that did useful work, and the number of programs. The model
-is a stand-in, and each translation is cut at the length of its German reference.
+stands in for base, and each translation is cut at the length of its German reference.
 """
 
 import dataclasses
@@ -22,6 +22,8 @@ from nmt_jax.text.lines import read_lines
 from nmt_jax.text.pair import Tokenizers
 from nmt_jax.text.subwords import train_sentencepieces
 from nmt_jax.text.words import Words
+
+_BYTES_OF_BASE = 120_000_000
 
 
 class _Scripted(searcher.Searcher):
@@ -47,7 +49,9 @@ def simulate(data: Path) -> tuple[float, int]:
         mock.patch.object(hardware, "current", lambda: device),
         mock.patch.object(searcher, "search", wraps=searcher.search) as traced,
     ):
-        search = _Scripted(LoadedModels([dataclasses.replace(model, params=params)], "float32"))
+        models = LoadedModels([dataclasses.replace(model, params=params)], "float32")
+        models.weight_bytes = _BYTES_OF_BASE
+        search = _Scripted(models)
         search(queries, config)
     return search.steps["useful"] / search.steps["all"], traced.call_count
 

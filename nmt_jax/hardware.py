@@ -19,7 +19,7 @@ class Hardware:
     search_rows: int  # Sentences times beams that are enough to keep the device busy.
     search_lanes: int  # Searches that a device runs side by side at full speed.
     search_programs: int  # The most for one input.
-    program_tokens: int  # Another program must save this much padding on a device.
+    program_tokens: int  # The padding that another program must save a model of 100 MB.
     search_room: int  # Most source tokens times beams in a batch, which bounds memory.
     search_bytes: int  # So does this, on what a large model keeps of those tokens.
     score_tokens: int  # In a batch that is scored.
@@ -32,11 +32,11 @@ class Hardware:
 
 CPU = Hardware(
     dtype="float32",
-    search_slots=(1, 4, 8, 16, 32, 64, 128),
+    search_slots=(1, 4, 8, 16, 32, 64),
     search_rows=160,
     search_lanes=min(4, usable_cores()),
     search_programs=4,
-    program_tokens=6000,
+    program_tokens=2000,
     search_room=20_480,
     search_bytes=96 << 20,
     score_tokens=1024,

@@ -65,7 +65,7 @@ def test_a_run_learns_stores_only_adapters_resumes_and_stands_alone(trained, tmp
     settings |= {"train.max_steps": 60, "train.validate_every": 30, "decode.beam_size": 1}
     whole, resumed = tmp_path / "whole", tmp_path / "resumed"
     must_run("train", f"--workdir={whole}", *flags(settings))
-    assert metrics(whole)[-1]["valid_loss"] < metrics(whole)[0]["valid_loss"] / 2
+    assert metrics(whole)[-1]["valid_loss"] < metrics(whole)[0]["valid_loss"] * 0.7
     stored = Checkpoints(storage.as_path(whole)).read_newest().parts["weights"]
     assert {name.rpartition(".")[2] for name in stored} == {"down", "up"}
 

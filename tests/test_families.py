@@ -216,7 +216,8 @@ def test_each_sentence_gets_the_tags_and_the_output_does_not(built):
     ((best,),) = translator.hypotheses(["A dog runs. Say fra_Latn now."], max_length=6, **EN_DE)
     pieces = translator.tokenizers.target.pieces
     assert [(pieces[s[0]], pieces[t[0]]) for s, t in best.pieces] == [("eng_Latn", "deu_Latn")] * 2
-    assert "_Latn" not in best.text and pieces.index("fra_Latn") not in best.pieces[1][0]
+    assert "_Latn" not in best.text.replace("fra_Latn", "", 1)  # The one typed is only text.
+    assert pieces.index("fra_Latn") not in best.pieces[1][0]
 
 
 def test_a_missing_shard_or_one_outside_the_folder_is_refused(built, tmp_path):

@@ -137,7 +137,7 @@ def test_training_makes_a_shortlist_and_the_command_makes_another(trained, built
 
 def test_another_models_shortlist_is_refused(trained, finished):
     shutil.copy(trained / "model/shortlist.npz", finished[0] / "model")
-    assert "is another model's" in refusal(run("decode", f"--model={finished[0]}"))
+    assert "made for other tokenizers" in refusal(run("decode", f"--model={finished[0]}"))
 
 
 def test_a_student_learns_its_teachers_translations_and_resumes_while_they_are_made(
@@ -158,7 +158,8 @@ def test_a_student_learns_its_teachers_translations_and_resumes_while_they_are_m
         return translated(*arguments)
 
     monkeypatch.setattr(teacher, "_translated", interrupted)
-    assert train(workdir := tmp_path / "student", settings).status == 130
+    workdir = tmp_path / "student"
+    assert train(workdir, settings).status == 130
     assert train(workdir, settings).status == 0 and next(calls) == 3
 
     (tokens,) = (x.parent for x in workdir.glob("cache/*/index.json"))

@@ -87,7 +87,7 @@ def test_a_wide_search_with_histories_of_their_own_equals_one_that_shares(monkey
 
 
 def test_sentences_that_outgrow_a_narrow_shape_are_finished_in_the_widest(monkeypatch):
-    monkeypatch.setattr(hardware, "CPU", dataclasses.replace(hardware.CPU, program_tokens=100))
+    monkeypatch.setattr(hardware, "CPU", dataclasses.replace(hardware.CPU, program_tokens=1))
     model, lines = stored({}), ["a " * n for n in range(1, 16)] * 3 + ["a " * 30]
     model.params["output_bias"][WORDS.special.eos] = -30
     translator = Translator([model])

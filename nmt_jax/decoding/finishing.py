@@ -14,7 +14,7 @@ from nmt_jax.text.masking import MaskedLine
 from nmt_jax.text.scripts import WORD, is_spaced_letter
 from nmt_jax.text.sentences import Span
 
-_UNIT = re.compile(f"{ENTITY.pattern}|{WORD.pattern}")
+_UNIT = re.compile(rf"{ENTITY.pattern}|{WORD.pattern}|[^\S ]")
 
 
 def finish(

@@ -32,16 +32,20 @@ class Queue(NamedTuple):
         return np.flatnonzero(np.diff(self.batch.rows.starts))
 
 
-def make_queues(lengths: np.ndarray, devices: int, most_slots: Callable[[int], int]) -> list[Queue]:
+def make_queues(
+    lengths: np.ndarray, devices: int, weight_bytes: int, most_slots: Callable[[int], int]
+) -> list[Queue]:
     """Longest first, so that short sentences fill the gaps at the end."""
     device, order = hardware.current(), np.argsort(-lengths, kind="stable")
-    widths = _widths(lengths, device.search_programs, device.program_tokens * devices)
+    # A larger model pays much more for padding, and a little more for a program.
+    least_saving = device.program_tokens * devices * (1e8 / weight_bytes) ** 0.5
+    widths = _widths(lengths, device.search_programs, least_saving)
     queues = []
     for width, narrower in itertools.pairwise([*widths, 0]):
         own = order[(narrower < lengths[order]) & (lengths[order] <= width)]
         worth = lengths[own].sum() / lengths[own[0]] / _WAVES / devices  # Slots that stay busy.
         fewest = device.search_slots[len(own) > devices]
-        lanes = int(np.clip(worth // fewest, 1, device.search_lanes))
+        lanes = int(np.clip(len(own) // (fewest * devices), 1, device.search_lanes))
         slots = max([fewest, *(x for x in device.search_slots if x <= worth / lanes)])
         slots = min(slots, 1 << max(1, most_slots(width)).bit_length() - 1)
         queues += dealt(own, Shape(width, slots, width == widths[0]), devices, lanes)
@@ -59,7 +63,7 @@ def dealt(sentences: np.ndarray, shape: Shape, devices: int, lanes: int = 1) -> 
         yield Queue(Batch(rows, length * devices, shape.width), shape)
 
 
-def _widths(lengths: np.ndarray, most: int, least_saving: int) -> list[int]:
+def _widths(lengths: np.ndarray, most: int, least_saving: float) -> list[int]:
     """Widest first. Each further one must save enough padding to pay for its program."""
 
     def padded(widths: list[int]) -> float:

@@ -164,7 +164,7 @@ def _shortlist(path: epath.Path, tokenizers: Tokenizers) -> Shortlist | None:
         return None
     arrays, stamp = read_arrays(path)
     if not stamp or not tokenizers.digests().items() <= stamp.items():
-        raise UserError(f"{path} is another model's. Delete it; `nmt-jax shortlist` makes one.")
+        raise UserError(f"{path} was made for other tokenizers. Restore those, or delete it.")
     source, target = stamp["languages"]
     return Shortlist((source, target), **arrays)
 
