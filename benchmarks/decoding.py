@@ -55,14 +55,14 @@ def run(bench: Bench) -> None:
                 ]
                 _captions(bench, name, beam).beside_ctranslate2(cases, kind == "fast")
             if bench.wants(f"{(name := f't5-small, news, {search}')}, {kind}"):
-                news = _news(bench, name, beam, every=20 if beam > 1 else 10)
+                news = _news(bench, name, beam, every=30 if beam > 1 else 15)
                 cases = [
-                    Case("single sentences", 8, [1]),
+                    Case("single sentences", 6, [1]),
                     Case("a file", len(news.lines), [32, 16]),
                 ]
                 news.beside_ctranslate2(cases, kind == "fast")
     if bench.wants(name := "t5-small, news, generate"):
-        news = _news(bench, name, 4, every=40)
+        news = _news(bench, name, 4, every=60)
         news.references = ()  # The peer's translations come in another order.
         news.beside_generate([Case("a file", len(news.lines), [16, 8])])
     if bench.wants(name := "base, 32 steps"):

@@ -17,14 +17,17 @@ from benchmarks.bench import (
 )
 from benchmarks.training import Workload, steady_rate
 from nmt_jax.config import Settings
+from nmt_jax.hardware import has_bfloat16
 
 _RANK, _GB = 16, 1e9
 # Whether it uses bfloat16, and the pairs in a batch. Ours have about 16.
-_THEIR_SETTINGS = (True, 8), (True, 16), (False, 16)
+_THEIR_SETTINGS = (
+    ((True, 8), (True, 16), (False, 16)) if has_bfloat16() else ((False, 8), (False, 16))
+)
 
 
 def _theirs(bench: Bench, rank: int) -> float:
-    sources, targets = (bench.text(f"tico/train.{language}.gz")[::8] for language in ("en", "fr"))
+    sources, targets = (bench.text(f"tico/train.{language}.gz")[::12] for language in ("en", "fr"))
     pairs = list(zip((f"translate English to French: {x}" for x in sources), targets, strict=True))
     job = {"model": T5, "lora_rank": rank, "pairs": pairs, "on_cpu": bench.on_cpu}
     path, rates = bench.scratch / "job.json", []

@@ -10,7 +10,6 @@ import pytest
 import sacrebleu
 from helpers import (
     PAIRS,
-    RNN,
     assert_close,
     corpus,
     last_weights,
@@ -35,8 +34,8 @@ from nmt_jax.text.shortlist import Shortlist, make_shortlist
 from nmt_jax.text.words import Words
 from nmt_jax.training import teacher
 
-LETTERS = Words("\n".join("abcdefghij").encode())
-MANY = Words("\n".join(f"w{n}" for n in range(2000)).encode())
+LETTERS = Words("".join(f"{letter}\n" for letter in "abcdefghij").encode())
+MANY = Words("".join(f"w{n}\n" for n in range(2000)).encode())
 
 
 @functools.cache
@@ -46,7 +45,7 @@ def narrowed(ensemble):
     common = np.array([0, LETTERS.special.eos], np.int32)
     shortlist = Shortlist(("", ""), common, likely, np.ones(likely.shape))
     models = []
-    for settings in [{}, RNN][: 1 + ensemble]:
+    for settings in [{}, {"decoder.kind": "conditional"}][: 1 + ensemble]:
         module, params = random_model(settings | {"layers": 1}, LETTERS.size)
         parts = module.config, build(DecodeConfig, {}), Tokenizers(LETTERS, LETTERS), params
         models.append(StoredModel(*parts, shortlist=shortlist))

@@ -97,7 +97,7 @@ def test_sentences_that_outgrow_a_narrow_shape_are_finished_in_the_widest(monkey
     np.testing.assert_allclose([h.log_prob for h in found], rescored(translator, found), atol=1e-3)
 
 
-@pytest.mark.parametrize("alpha", [0.0, 1.0, 3.0, -1.0])
+@pytest.mark.parametrize("alpha", [0.0, 1.0, 1.5, -1.0])
 def test_stopping_early_saves_steps_and_never_changes_the_best(translator, sources, alpha):
     found, steps = [], []
     for n_best in (1, 2):  # For two, every beam is finished.

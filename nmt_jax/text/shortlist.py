@@ -10,10 +10,10 @@ import numpy as np
 from nmt_jax.text.languages import Direction
 
 MOST_PAIRS = 50_000  # That one is made from.
-OWN_PER_TOKEN = 8  # A sentence's own tokens, for each of its source's.
-_LIKELY_PER_TOKEN = 24
-_FEWEST_COMMON = 256
-_MOST_MISSED = 0.02  # Of the tokens in translations that were held out.
+OWN_PER_TOKEN = 4  # A sentence's own tokens, for each of its source's.
+_LIKELY_PER_TOKEN = 16
+_COMMON_SIZES = [base << shift for shift in range(9) for base in (256, 384)]
+_MOST_MISSED = 0.025  # Of the tokens in translations that were held out.
 _MOST_HELD_OUT = 1000
 
 Ids = Sequence[list[int]]
@@ -50,15 +50,15 @@ def make_shortlist(sources: Ids, targets: Ids, direction: Direction) -> Shortlis
     """
     distinct = dict(zip(map(tuple, sources), targets, strict=True))
     sources, targets = list(map(list, distinct)), list(distinct.values())
-    held_out, size = min(_MOST_HELD_OUT, len(sources) // 10), _FEWEST_COMMON
-    if not held_out or size > (largest := direction.tokenizers.target.size // 2):
+    held_out = min(_MOST_HELD_OUT, len(sources) // 10)
+    sizes = [size for size in _COMMON_SIZES if 2 * size <= direction.tokenizers.target.size]
+    if not (held_out and sizes):
         return None
     counts = _Counts(sources[held_out:], targets[held_out:], direction)
-    while size <= largest:
+    for size in sizes:
         shortlist = counts.shortlist(size)
         if shortlist.missed(sources[:held_out], targets[:held_out]) <= _MOST_MISSED:
             return shortlist
-        size *= 2
     return None
 
 
