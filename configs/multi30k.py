@@ -7,8 +7,9 @@ Times are on one AMD EPYC core, and BLEU is on test 2016.
 fast  Transformer tiny, 8 epochs: 11 minutes, 40.3 BLEU.
       With --config.train.max_epochs=25, which brings R-Drop: 99 minutes on a slower EPYC,
       42.5 BLEU.
-best  A wider Transformer with R-Drop, 50 epochs, meant for a GPU. Not yet measured.
+best  A wider Transformer with R-Drop, 50 epochs, meant for a GPU: 43.0 BLEU.
 rnn   The conditional GRU with R-Drop, 18 epochs: 92 minutes on a slower EPYC, 40.6 BLEU.
+student  A shape that decodes fast, for --config.teacher=DIR.
 
 The corpus is downloaded unless data.dir names a folder with its raw/ and tok/. For cased text, add
 --config.data.dataset=multi30k/raw --config.train.bleu_tokenizer=13a. See docs/results.md.
