@@ -26,6 +26,7 @@ class Hardware:
     batches_at_once: int  # One batch's small operations leave most of a device idle.
     loss_block_logits: int  # Few enough for a CPU's cache, or enough to keep an accelerator busy.
     sums_in_float32: bool  # Whether bfloat16 products are fast only with float32 results.
+    packs_second_operand: bool  # Whether a product first copies it, which costs a thin one most.
     is_host_memory: bool  # Asking for too much of it gets a process killed without a word.
     hosts_compile_together: bool  # Each then tunes a share of the kernels, and waits for the rest.
 
@@ -43,6 +44,7 @@ CPU = Hardware(
     batches_at_once=min(4, usable_cores()),
     loss_block_logits=1 << 21,
     sums_in_float32=True,
+    packs_second_operand=True,
     is_host_memory=True,
     hosts_compile_together=False,
 )
@@ -59,6 +61,7 @@ ACCELERATOR = Hardware(
     batches_at_once=2,
     loss_block_logits=1 << 26,
     sums_in_float32=False,
+    packs_second_operand=False,
     is_host_memory=False,
     hosts_compile_together=True,
 )

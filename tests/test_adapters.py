@@ -24,17 +24,20 @@ from nmt_jax import Translator, storage
 from nmt_jax.config import build
 from nmt_jax.config.run import TrainConfig
 from nmt_jax.data.batches import Batch
-from nmt_jax.models import adapters
+from nmt_jax.models import adapters, products
 from nmt_jax.models.weights import by_path, nested
 from nmt_jax.store.checkpoints import Checkpoints
 from nmt_jax.store.loading import load_model
 from nmt_jax.training.loss import loss_and_gradients
+from nmt_jax.training.step import placed_frozen
 
 CGRU = {"encoder.kind": "bidirectional", "decoder.kind": "conditional"}
 
 
 @pytest.mark.parametrize("settings", [{}, CGRU], ids=["transformer", "rnn"])
-def test_adapters_give_the_loss_and_gradients_of_their_merged_model(settings):
+def test_adapters_give_the_loss_and_gradients_of_their_merged_model(settings, monkeypatch):
+    monkeypatch.setattr(products, "_LEAST_INPUTS", 1)
+    monkeypatch.setattr(products, "_LEAST_OUTPUTS", 14)  # So only some are held transposed.
     (model, params), rng = random_model(settings | {"layers": 1}), np.random.default_rng(0)
     frozen, config = by_path(params), build(TrainConfig, {})
     first = adapters.initial_adapters(frozen, {"target_table": 2}, rank=2, seed=1)
@@ -42,7 +45,9 @@ def test_adapters_give_the_loss_and_gradients_of_their_merged_model(settings):
     own = {path: x + rng.normal(0, 0.1, x.shape).astype("f") for path, x in first.items()}
     batch = Batch(tokens([[[3, 11, 12]]], 4), tokens([[[11, 6, 12]]], 4), np.uint32([1]))
     differentiate = jax.jit(loss_and_gradients, static_argnums=(0, 3))
-    loss, gradients = differentiate(model, nested(own), batch, config, params)
+    loss, gradients = differentiate(
+        model, nested(own), batch, config, placed_frozen(params, np.dtype("f"))
+    )
     merged_loss, whole = differentiate(model, nested(adapters.merged(frozen, own)), batch, config)
     whole, expected = by_path(whole), {}
     for layer in (path.removesuffix("down") for path in own if path.endswith("down")):

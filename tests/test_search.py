@@ -10,15 +10,18 @@ import jax
 import numpy as np
 import pytest
 import sacrebleu
-from helpers import random_model
+from helpers import random_model, tokens
 from hypothesis import strategies as st
 
 from nmt_jax import Translator, UserError, hardware
 from nmt_jax.config import DecodeConfig, build
 from nmt_jax.decoding import search
 from nmt_jax.decoding.bayes_risk import pairwise_chrf
+from nmt_jax.decoding.ensemble import Ensemble
 from nmt_jax.decoding.top_k import top_k
-from nmt_jax.models import transformer
+from nmt_jax.models import products, transformer
+from nmt_jax.models.search_weights import for_search
+from nmt_jax.models.weights import by_path
 from nmt_jax.store.model_directory import StoredModel
 from nmt_jax.text.pair import Tokenizers
 from nmt_jax.text.words import Words
@@ -108,6 +111,20 @@ def test_stopping_early_saves_steps_and_never_changes_the_best(translator, sourc
         steps.append(translator.searcher.steps["useful"])
     assert [h.pieces for h in found[0]] == [h.pieces for h in found[1]]
     assert steps[0] < steps[1]
+
+
+@pytest.mark.parametrize("device", [hardware.CPU, hardware.ACCELERATOR])
+def test_weights_arranged_for_search_compute_the_same(device, monkeypatch):
+    monkeypatch.setattr(products, "_LEAST_INPUTS", 8)
+    monkeypatch.setattr(products, "_LEAST_OUTPUTS", 5)
+    monkeypatch.setattr(hardware, "current", lambda: device)
+    model = stored({})
+    arranged = by_path(for_search(model.params))
+    assert {"target_table", "decoder/self_attention_0/joined/kernel_transposed"} <= arranged.keys()
+    ((best,),) = Translator([model], "float32").hypotheses(["a b b"], min_length=4)
+    source, target = (tokens([[ids]], len(ids)) for ids in best.pieces[0])
+    expected = Ensemble((model.module(),)).token_log_probs([model.params], [source], target)
+    assert best.log_prob == pytest.approx(expected.sum(), abs=1e-4)
 
 
 def test_an_ensemble_averages_probabilities_and_members_read_in_their_own_direction():

@@ -10,7 +10,7 @@ from jax.sharding import PartitionSpec
 
 from nmt_jax import hardware, runtime
 from nmt_jax.decoding.ensemble import Ensemble
-from nmt_jax.models.seq2seq import for_search
+from nmt_jax.models.search_weights import for_search
 from nmt_jax.models.weights import Params
 from nmt_jax.store.model_directory import StoredModel
 

@@ -9,7 +9,7 @@ from flax import linen as nn
 
 from nmt_jax.config.model import ModelConfig
 from nmt_jax.models.adapters import DOWN, UP
-from nmt_jax.models.products import product
+from nmt_jax.models.products import TRANSPOSED, product, weights_first
 from nmt_jax.models.recurrence import TAPS, tapped_product
 from nmt_jax.models.weights import Role, Start, by_initializer, ones, weight, zeros
 
@@ -73,10 +73,13 @@ class Dense(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        weight(self, "kernel", (x.shape[-1], self.size), Role.KERNEL, by_initializer)
-        rows = x.reshape(-1, x.shape[-1])
-        y = self._product(rows, "kernel")
-        if self.has_variable("params", DOWN):
+        rows, is_adapted = x.reshape(-1, x.shape[-1]), self.has_variable("params", DOWN)
+        if (stored := self.get_variable("params", "kernel" + TRANSPOSED)) is not None:
+            y = product(rows, stored.T) if is_adapted else weights_first(rows, stored, rows.dtype)
+        else:
+            weight(self, "kernel", (x.shape[-1], self.size), Role.KERNEL, by_initializer)
+            y = self._product(rows, "kernel")
+        if is_adapted:
             y += self._product(self._product(rows, DOWN), UP)
         if self.offset or self.norm_epsilon:
             bias = weight(self, "bias", (self.size,), Role.VECTOR, self.first_bias)

@@ -7,12 +7,29 @@ import jax.numpy as jnp
 
 from nmt_jax import hardware
 
+TRANSPOSED = "_transposed"  # It ends the name of a weight that is held so.
+_LEAST_INPUTS, _LEAST_OUTPUTS = 256, 256
+
 
 def product(rows: jax.Array, matrix: jax.Array) -> jax.Array:
     """In the type of `rows`, whatever that of `matrix`."""
     if rows.dtype == jnp.bfloat16 and hardware.current().sums_in_float32:
         return _summed_in_float32(rows, matrix)
     return rows @ matrix.astype(rows.dtype)
+
+
+def is_large(inputs: int, outputs: int) -> bool:
+    """Whether a search reads such a matrix faster with `weights_first`."""
+    return inputs >= _LEAST_INPUTS and outputs >= _LEAST_OUTPUTS
+
+
+def weights_first(rows: jax.Array, matrix: jax.Array, stored_as: Any) -> jax.Array:
+    """`rows @ matrix.T`. With a few rows on a CPU, this way round is twice as fast."""
+    matrix = matrix.astype(rows.dtype)
+    if not hardware.current().packs_second_operand:
+        return jnp.einsum("ri,oi->ro", rows, matrix, preferred_element_type=stored_as)
+    columns = jnp.dot(matrix, transposed(rows), preferred_element_type=jnp.float32)
+    return jax.lax.optimization_barrier(columns).T.astype(stored_as)
 
 
 def result_type(dtype: Any) -> Any:

@@ -15,6 +15,7 @@ from flax import traverse_util
 
 from nmt_jax.arrays.hashing import fold_in
 from nmt_jax.models.dropout import Seeds
+from nmt_jax.models.products import TRANSPOSED
 
 TAPS = "taps"
 Tap = tuple[jax.Array, jax.Array]  # [..., rows, inputs] and [..., rows, outputs]
@@ -58,7 +59,8 @@ def unroll(step: nn.Module, state: Any, inputs: Any, constants: Any, seeds: Seed
     weights = traverse_util.flatten_dict(step.variables["params"])
     taps = {}
     for path in [path for path, x in weights.items() if x.ndim == 2]:
-        taps[path] = _tap(weights[path], (steps, rows), dtype)
+        if not path[-1].endswith(TRANSPOSED):  # Those never train.
+            taps[path] = _tap(weights[path], (steps, rows), dtype)
         weights[path] = jax.lax.stop_gradient(weights[path]).astype(dtype)
     pure_step, params = step.clone(parent=None), traverse_util.unflatten_dict(weights)
     seeds = None if seeds is None else fold_in(seeds, "/".join(step.path))

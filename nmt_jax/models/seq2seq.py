@@ -16,10 +16,11 @@ from nmt_jax.config.model import ModelConfig
 from nmt_jax.models.adapters import LAST_ROWS
 from nmt_jax.models.dropout import Seeds, dropout
 from nmt_jax.models.embeddings import Embedding, Table
+from nmt_jax.models.products import TRANSPOSED, weights_first
 from nmt_jax.models.rnn_decoder import RecurrentDecoder
 from nmt_jax.models.rnn_encoder import RecurrentEncoder
 from nmt_jax.models.states import Cache, Encoded
-from nmt_jax.models.transformer import TransformerDecoder, TransformerEncoder, joined_projections
+from nmt_jax.models.transformer import TransformerDecoder, TransformerEncoder
 from nmt_jax.models.weights import (
     DECLARATIONS,
     Declaration,
@@ -35,7 +36,6 @@ from nmt_jax.models.weights import (
 )
 
 NEVER = -1e4  # As a token's output bias, this takes it out of the distribution.
-_TRANSPOSED = "_transposed"
 
 
 class Decoder(Protocol):
@@ -66,13 +66,20 @@ class OutputLayer(struct.PyTreeNode):
 
 
 class OutputColumns(struct.PyTreeNode):
-    """The output layer for some tokens only: the same for all sentences, or each one's own."""
+    """The output layer in a search, for tokens that all sentences share or for each one's own."""
 
-    table: jax.Array  # [size, tokens] or [sentences, size, tokens]
-    bias: jax.Array  # [1, tokens] or [sentences, 1, tokens]
+    table: jax.Array  # [tokens, size]; if transposed, [size, tokens] or [sentences, size, tokens]
+    bias: jax.Array  # It broadcasts to [sentences, beams, tokens].
+    is_transposed: bool = struct.field(pytree_node=False)
 
     def __call__(self, features: jax.Array) -> jax.Array:
-        return jnp.matmul(features, self.table, preferred_element_type=jnp.float32) + self.bias
+        rows = features.reshape(-1, features.shape[-1]) if self.table.ndim == 2 else features
+        if self.is_transposed:
+            table = self.table.astype(rows.dtype)
+            logits = jnp.matmul(rows, table, preferred_element_type=jnp.float32)
+        else:
+            logits = weights_first(rows, self.table, jnp.float32)
+        return (logits + self.bias).reshape(*features.shape[:-1], -1)
 
 
 class Seq2Seq(nn.Module):
@@ -90,8 +97,8 @@ class Seq2Seq(nn.Module):
         def table(name: str, rows: int, size: int, start: Start) -> Table:
             name = f"{name}_table"
             last_rows: jax.Array | None = self.get_variable("params", name + LAST_ROWS)
-            if self.has_variable("params", name + _TRANSPOSED):
-                return Table(self.get_variable("params", name + _TRANSPOSED), True, last_rows)
+            if self.has_variable("params", name + TRANSPOSED):
+                return Table(self.get_variable("params", name + TRANSPOSED), True, last_rows)
             return Table(weight(self, name, (rows, size), Role.TABLE, start), False, last_rows)
 
         self.target_embeddings = table("target", vocab_size, decoder.width, embeddings_of(decoder))
@@ -159,13 +166,17 @@ class Seq2Seq(nn.Module):
         """From the last ids [sentences, beams] to logits [sentences, beams, vocabulary]."""
         x = self.target_embedding(self.target_embeddings, ids, time)
         features, cache = self.decoder.step(x, time, cache)
-        features, output_layer = self._output(features)
-        return jnp.concatenate([layer(features) for layer in only or [output_layer]], -1), cache
+        features, table = self._output(features)[0], self.output_embeddings
+        layers = only or [OutputColumns(table.stored, self.bias, table.is_transposed)]
+        return jnp.concatenate([layer(features) for layer in layers], -1), cache
 
     def output_columns(self, ids: jax.Array) -> OutputColumns:
         """An id below 0 is padding, which has no probability."""
-        table = self.output_embeddings.look_up(ids).swapaxes(-1, -2).astype(self.dtype)
-        return OutputColumns(table, jnp.where(ids < 0, -jnp.inf, self.bias[ids])[..., None, :])
+        table = self.output_embeddings.look_up(ids).astype(self.dtype)
+        bias = jnp.where(ids < 0, -jnp.inf, self.bias[ids])[..., None, :]
+        if self.output_embeddings.is_transposed or ids.ndim > 1:
+            return OutputColumns(table.swapaxes(-1, -2), bias, True)
+        return OutputColumns(table, bias, False)
 
     @nn.nowrap
     def _output(self, features: jax.Array) -> tuple[jax.Array, OutputLayer]:
@@ -190,18 +201,3 @@ def initial_weights(model: Seq2Seq, seed: int) -> Params:
         random = np.random.default_rng([seed, zlib.crc32(path.encode())])
         weights[path] = declared.start(random, declared.shape, model.config).astype(np.float32)
     return nested(weights)
-
-
-def output_table_name(params: Params) -> str:
-    return "output_table" if "output_table" in params else "target_table"
-
-
-def for_search(params: Params) -> Params:
-    """The same weights, as the thin products of a search read them fastest."""
-    params, name = dict(params), output_table_name(params)
-    params[name + _TRANSPOSED] = np.ascontiguousarray(params.pop(name).T)
-    params["decoder"] = {
-        name: joined_projections(block) if name.startswith("self_attention") else block
-        for name, block in params["decoder"].items()
-    }
-    return params

@@ -22,7 +22,6 @@ from nmt_jax.models.dropout import Seeds, dropout
 from nmt_jax.models.layers import Dense, transformer_norm
 from nmt_jax.models.positions import RelativeBias
 from nmt_jax.models.states import Cache, Encoded
-from nmt_jax.models.weights import Params
 
 MOST_BEAMS_SHARING_A_HISTORY = 32  # About where the two ways below take the same time on a CPU.
 ACTIVATIONS: dict[str, Any] = {
@@ -126,18 +125,6 @@ class AttentionBlock(Block):
         size = self.config.size
         queries, keys, values = jnp.split(self.joined(x), [size, 2 * size], axis=-1)
         return queries, in_heads(keys, values, self.config)
-
-
-def joined_projections(block: Params) -> Params:
-    """The weights of self-attention, with one product for queries, keys and values."""
-    block, attention = dict(block), dict(block["attention"])
-    memory = block.pop("memory")
-    parts = attention.pop("query"), memory["key"], memory["value"]
-    joined = {"kernel": np.concatenate([part["kernel"] for part in parts], axis=1)}
-    if "bias" in parts[0]:
-        biases = [part.get("bias", np.zeros_like(parts[0]["bias"])) for part in parts]
-        joined["bias"] = np.concatenate(biases)
-    return block | {"attention": attention, "joined": joined}
 
 
 class Stack(nn.Module):

@@ -12,7 +12,8 @@ from nmt_jax.config import DecodeConfig, ModelConfig, Settings, build, flatten
 from nmt_jax.config.run import BLEU_TOKENIZERS
 from nmt_jax.errors import UserError
 from nmt_jax.models import adapters
-from nmt_jax.models.seq2seq import Seq2Seq, declarations, output_table_name
+from nmt_jax.models.search_weights import transposed_paths
+from nmt_jax.models.seq2seq import Seq2Seq, declarations
 from nmt_jax.models.weights import Arrays, Params, by_path, nested
 from nmt_jax.store.layout import (
     DESCRIPTION,
@@ -129,8 +130,8 @@ class StoredModel:
             (directory / SHORTLIST).unlink(missing_ok=True)
 
     def save_weights(self, path: epath.Path) -> None:
-        # Search reads the output table by columns, and so need not make a second copy of it.
-        write_arrays(path, self.weights, self.stamp, [output_table_name(self.params)])
+        # A search then needs no second copy of those that it reads by columns.
+        write_arrays(path, self.weights, self.stamp, transposed_paths(self.weights))
 
     def save(self, directory: epath.Path) -> None:
         self.save_weights(directory / WEIGHTS)
