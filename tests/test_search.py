@@ -124,7 +124,7 @@ def test_weights_arranged_for_search_compute_the_same(device, monkeypatch):
     ((best,),) = Translator([model], "float32").hypotheses(["a b b"], min_length=4)
     source, target = (tokens([[ids]], len(ids)) for ids in best.pieces[0])
     expected = Ensemble((model.module(),)).token_log_probs([model.params], [source], target)
-    assert best.log_prob == pytest.approx(expected.sum(), abs=1e-4)
+    assert best.log_prob == pytest.approx(float(expected.sum()), abs=1e-4)
 
 
 def test_an_ensemble_averages_probabilities_and_members_read_in_their_own_direction():

@@ -40,7 +40,7 @@ TRANSFORMERS: dict[str, Settings] = {
 }
 # fmt: on
 # An encoder reads all tokens at once, so its depth costs far less time than a decoder's.
-STUDENT = {"encoder.layers": 6, "decoder.layers": 1}
+STUDENT: Settings = {"encoder.layers": 6, "decoder.layers": 1}
 _CGRU = {"layers": 1, "width": 512, "decoder.attention.size": 2048}
 RNNS: dict[str, Settings] = {
     "tiny": {
@@ -115,7 +115,7 @@ def _size_settings(chosen: Settings, recipe: Recipe) -> Settings:
     size = chosen.get("size", "auto")
     if size == "auto":
         size = recipe.rnn if recurrent else recipe.transformer
-    student = {"student": TRANSFORMERS[recipe.transformer] | STUDENT}
+    student: dict[str, Settings] = {"student": TRANSFORMERS[recipe.transformer] | STUDENT}
     sizes = RNNS if recurrent else TRANSFORMERS | student
     if size not in sizes:
         raise UserError(f"With this decoder, size is one of {', '.join(sizes)}, not {size}.")

@@ -11,7 +11,8 @@ from nmt_jax.arrays.sentences import Sentences
 from nmt_jax.arrays.tokens import Tokens
 from nmt_jax.threads import map_ahead
 
-B, T = TypeVar("B"), TypeVar("T")
+B = TypeVar("B")
+T = TypeVar("T")
 NARROWEST = 16
 
 

@@ -40,7 +40,7 @@ def make_queues(
     # A larger model pays much more for padding, and a little more for a program.
     least_saving = device.program_tokens * devices * (1e8 / weight_bytes) ** 0.5
     widths = _widths(lengths, device.search_programs, least_saving)
-    queues = []
+    queues: list[Queue] = []
     for width, narrower in itertools.pairwise([*widths, 0]):
         own = order[(narrower < lengths[order]) & (lengths[order] <= width)]
         worth = lengths[own].sum() / lengths[own[0]] / _WAVES / devices  # Slots that stay busy.

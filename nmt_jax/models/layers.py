@@ -74,7 +74,8 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         rows, is_adapted = x.reshape(-1, x.shape[-1]), self.has_variable("params", DOWN)
-        if (stored := self.get_variable("params", "kernel" + TRANSPOSED)) is not None:
+        stored: jax.Array | None = self.get_variable("params", "kernel" + TRANSPOSED)
+        if stored is not None:
             y = product(rows, stored.T) if is_adapted else weights_first(rows, stored, rows.dtype)
         else:
             weight(self, "kernel", (x.shape[-1], self.size), Role.KERNEL, by_initializer)
