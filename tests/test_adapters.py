@@ -58,7 +58,8 @@ def test_adapters_give_the_loss_and_gradients_of_their_merged_model(settings, mo
 
 
 def test_a_run_learns_stores_only_adapters_resumes_and_stands_alone(trained, tmp_path):
-    pairs = [(source, "Nun sind wir alle da.") for source, _ in PAIRS[:400]]
+    # Adapters leave the output table alone, so the sentence has words that the model can write.
+    pairs = [(source, "Der König malt die Ente.") for source, _ in PAIRS[:400]]
     first = shutil.copytree(trained / "model", tmp_path / "first")
     settings = corpus(tmp_path, pairs[20:]) | corpus(tmp_path, pairs[:20], "valid")
     settings |= {
@@ -70,7 +71,7 @@ def test_a_run_learns_stores_only_adapters_resumes_and_stands_alone(trained, tmp
     settings |= {"train.max_steps": 60, "train.validate_every": 30, "decode.beam_size": 1}
     whole, resumed = tmp_path / "whole", tmp_path / "resumed"
     must_run("train", f"--workdir={whole}", *flags(settings))
-    assert metrics(whole)[-1]["valid_loss"] < metrics(whole)[0]["valid_loss"] * 0.7
+    assert metrics(whole)[-1]["valid_loss"] < metrics(whole)[0]["valid_loss"] / 2
     stored = Checkpoints(storage.as_path(whole)).read_newest().parts["weights"]
     assert {name.rpartition(".")[2] for name in stored} == {"down", "up"}
 

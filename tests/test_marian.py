@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import pickle
 import re
 import shutil
 
@@ -195,12 +194,14 @@ def test_pytorch_files_are_read_without_unpickling_objects(marian, tmp_path):
         if path.suffix != ".safetensors":
             (tmp_path / path.name).write_bytes(path.read_bytes())
     state = transformers.MarianMTModel.from_pretrained(theirs).state_dict()
-    for zipped in (True, False):
-        torch.save(state, tmp_path / "pytorch_model.bin", _use_new_zipfile_serialization=zipped)
-        must_run("import", tmp_path, f"--output={tmp_path}/{zipped}")
-        assert_close(load_model(tmp_path / str(zipped)).params, load_model(ours).params)
-    (tmp_path / "pytorch_model.bin").write_bytes(pickle.dumps(NotATensor(), protocol=2))
-    assert "more than tensors" in refusal(run("import", tmp_path, f"--output={tmp_path}/x"))
+    path, command = tmp_path / "pytorch_model.bin", ("import", tmp_path, f"--output={tmp_path}/x")
+    torch.save(state, path, _use_new_zipfile_serialization=False)
+    assert "before PyTorch 1.6" in refusal(run(*command))
+    torch.save(state | {"extra": NotATensor()}, path)
+    assert "more than tensors" in refusal(run(*command))
+    torch.save(state, path)
+    must_run(*command)
+    assert_close(load_model(tmp_path / "x").params, load_model(ours).params)
 
 
 def test_a_name_is_fetched_through_the_hub_client(marian, tmp_path, monkeypatch):

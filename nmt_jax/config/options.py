@@ -6,13 +6,12 @@ import numbers
 import os
 import typing
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from nmt_jax.errors import UserError, suggest
 from nmt_jax.storage import split_paths
 
 Settings = dict[str, Any]  # Values by dotted name, such as {"train.max_steps": 100}.
-T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,7 +130,7 @@ def _construct(group: Any, values: Settings, prefix: str = "") -> Any:
     )
 
 
-def build(group: type[T], settings: Mapping[str, Any]) -> T:
+def build[T](group: type[T], settings: Mapping[str, Any]) -> T:
     chosen = parse_settings(group, settings)
     return _construct(group, dict(_defaults(group, chosen)) | chosen)
 

@@ -1,7 +1,7 @@
 """Running sentences through a model in batches of a few shapes, for search and scoring alike."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,6 @@ from nmt_jax.arrays.sentences import Sentences
 from nmt_jax.arrays.tokens import Tokens
 from nmt_jax.threads import map_ahead
 
-B = TypeVar("B")
-T = TypeVar("T")
 NARROWEST = 16
 
 
@@ -62,7 +60,7 @@ def rehearsal(batches: list[Batch]) -> list[Batch]:
     return [Batch(nothing, *shape) for shape in {(batch.size, batch.width) for batch in batches}]
 
 
-def run_batches(
+def run_batches[B, T](
     run: Callable[[B], T], batches: list[B], memory_advice: str
 ) -> Iterator[tuple[B, T]]:
     with runtime.on_out_of_memory(memory_advice):

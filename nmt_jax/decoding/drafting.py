@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -32,10 +32,7 @@ class _HasText(Protocol):
     def text(self) -> str: ...
 
 
-T = TypeVar("T", bound=_HasText)
-
-
-def distinct(translations: Iterable[T], most: int) -> list[T]:
+def distinct[T: _HasText](translations: Iterable[T], most: int) -> list[T]:
     by_text: dict[str, T] = {}
     for translation in translations:
         by_text.setdefault(translation.text, translation)

@@ -5,9 +5,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 MOST_LINES = 8192  # They are sorted by length together.
 MOST_CHARACTERS = 1 << 21
@@ -16,7 +14,7 @@ _MOMENT_SECONDS, _LONGEST_WAIT_SECONDS = 0.005, 0.25
 _PAUSE, _END = object(), object()
 
 
-def windows(
+def windows[T](
     items: Iterable[T], size: Callable[[T], int], room: int, live: bool = False
 ) -> Iterator[list[T]]:
     """Each ends once its items' sizes fill `room`. If `live`, no item waits for later ones."""

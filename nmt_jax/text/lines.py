@@ -6,7 +6,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import xopen
 
@@ -17,14 +17,13 @@ from nmt_jax.storage import PathLike
 MAX_LINE_CHARACTERS = 100_000
 _MAX_LINE_BYTES = 4 * MAX_LINE_CHARACTERS + 8
 BYTE_ORDER_MARK = "\ufeff"
-T = TypeVar("T")
 
 
 def is_blank(line: str) -> bool:
     return not line or line.isspace()
 
 
-def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+def chunks[T](items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)
     while chunk := list(itertools.islice(iterator, size)):
         yield chunk

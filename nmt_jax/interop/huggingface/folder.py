@@ -113,7 +113,12 @@ class Tensors(Mapping[str, np.ndarray]):
 
         try:
             state = torch.load(os.fspath(path), map_location="cpu", weights_only=True)
-        except (pickle.UnpicklingError, RuntimeError, EOFError):
+        except (pickle.UnpicklingError, RuntimeError, EOFError) as error:
+            if "not in the zipfile format" in str(error):
+                raise UserError(
+                    f"{path} is damaged, or is from before PyTorch 1.6, which the installed one "
+                    "cannot read safely. Use the model's safetensors, or import it with torch 2.13."
+                ) from None
             raise UserError(f"{path} is damaged, or holds more than tensors.") from None
         self._readers |= {name: functools.partial(read, x) for name, x in state.items()}
 
