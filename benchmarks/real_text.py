@@ -81,7 +81,8 @@ def _has_same_tags(source: str, text: str) -> bool:
 
 
 def _markup(bench: Bench, name: str) -> None:
-    sources, references = (bench.text(f"markup/{name}.{language}") for language in ("en", "de"))
+    every = 6 if name == "dev-eurlex" else 1
+    sources, references = (bench.text(f"markup/{name}.{x}")[::every] for x in ("en", "de"))
     plain, translator = [_TAG.sub("", line) for line in sources], Translator.load(bench.t5)
     texts = translator.translate(sources, **_GERMAN)
     kept = sum(map(_has_same_tags, sources, texts))

@@ -16,6 +16,7 @@ from nmt_jax import hardware
 from nmt_jax.config import DecodeConfig, ModelConfig, build
 from nmt_jax.decoding import searcher
 from nmt_jax.decoding.loaded_models import LoadedModels
+from nmt_jax.decoding.queries import Query
 from nmt_jax.models.seq2seq import NEVER, initial_weights
 from nmt_jax.store.model_directory import StoredModel
 from nmt_jax.text.lines import read_lines
@@ -27,7 +28,7 @@ _BYTES_OF_BASE = 120_000_000
 
 
 class _Scripted(searcher.Searcher):
-    def limit(self, query: searcher.Query, config: DecodeConfig) -> int:
+    def limit(self, query: Query, config: DecodeConfig) -> int:
         return min(query.seed, super().limit(query, config))  # Beam search has no use for a seed.
 
 
@@ -36,7 +37,7 @@ def simulate(data: Path) -> tuple[float, int]:
     pieces = train_sentencepieces(sides[0] + sides[1], 8000)
     sources, targets = (pieces.encode(lines[::3][:1000]) for lines in sides)
     queries = [
-        searcher.Query([0] * len(source), [], seed=len(target))
+        Query([0] * len(source), [], seed=len(target))
         for source, target in zip(sources, targets, strict=True)
     ]
     words, config = Words(b"a\nb\n"), build(DecodeConfig, {"beam_size": 2})

@@ -1,5 +1,4 @@
 import contextlib
-import importlib.metadata
 import os
 import shutil
 import tempfile
@@ -13,11 +12,8 @@ if "NMT_JAX_TEST_SCRATCH" not in os.environ:
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
     os.environ["XLA_FLAGS"] = (
         "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1 "
-        "--xla_force_host_platform_device_count=2"
+        "--xla_cpu_opt_preset=FAST_COMPILE --xla_force_host_platform_device_count=2"
     )
-    # The tests' time goes on compiling, and this halves it. Later releases have no such flag.
-    if importlib.metadata.version("jaxlib").startswith("0.10."):
-        os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 else:
     _own_scratch = None
 

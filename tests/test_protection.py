@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from nmt_jax import Translator, UserError
 from nmt_jax.config import DecodeConfig, build
 from nmt_jax.decoding.drafting import Drafter
+from nmt_jax.decoding.queries import Candidate
 from nmt_jax.decoding.requests import Request, prepare
 from nmt_jax.decoding.results import restore
-from nmt_jax.decoding.searcher import Candidate
 from nmt_jax.decoding.wanted import is_fulfilled
 from nmt_jax.formats.glossaries import as_glossary
 from nmt_jax.store.loading import load_model

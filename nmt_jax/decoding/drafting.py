@@ -10,8 +10,8 @@ from nmt_jax.config import DecodeConfig
 from nmt_jax.decoding.bayes_risk import pairwise_chrf
 from nmt_jax.decoding.links import Links, link_words
 from nmt_jax.decoding.pieces import Piece, steered
+from nmt_jax.decoding.queries import Candidate, Query
 from nmt_jax.decoding.scorer import Pair
-from nmt_jax.decoding.searcher import Candidate, Query
 from nmt_jax.decoding.wanted import is_fulfilled
 from nmt_jax.text.languages import Direction
 

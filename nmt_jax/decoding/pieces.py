@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nmt_jax.decoding.searcher import Phrase, Query
+from nmt_jax.decoding.queries import Phrase, Query
 from nmt_jax.decoding.wanted import Wanted, with_wanted
 from nmt_jax.text import casing
 from nmt_jax.text.characters import has_letters

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from nmt_jax.config import DecodeConfig
 from nmt_jax.config.decode import MAX_TOKENS
 from nmt_jax.decoding.pieces import Piece, make_piece
+from nmt_jax.decoding.queries import Query
 from nmt_jax.decoding.scorer import Pair
-from nmt_jax.decoding.searcher import Query
 from nmt_jax.errors import UserError
 from nmt_jax.text.characters import has_letters, visible
 from nmt_jax.text.glossary import Glossary
