@@ -86,7 +86,7 @@ def run(bench: Bench) -> None:
             _speed(bench, row, rank)
     if bench.wants("NLLB-600M") and bench.has_peer("transformers"):
         model = _memory(bench, "NLLB-600M")
-        brief = {"train.max_steps": 1, "train.batch_tokens": 256, "data.max_length": 64}
+        brief = {"train.max_steps": 1, "train.batch_tokens": 256}
         brief |= {"decode.beam_size": 1, "decode.max_length": 8}
         for name, rank in (("LoRA", _RANK), ("full fine-tuning", 0)):
             process = _fine_tune(bench, model, brief | {"train.lora_rank": rank})

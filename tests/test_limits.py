@@ -33,6 +33,7 @@ from helpers import (
 
 from nmt_jax import Translator, UserError, runtime
 from nmt_jax.decoding import loaded_models, windows
+from nmt_jax.models import products
 from nmt_jax.models.seq2seq import Seq2Seq
 from nmt_jax.store.loading import load_model
 
@@ -178,3 +179,17 @@ def test_the_encoding_bar_is_cleared(tmp_path):
     written = os.read(terminal, 1 << 16).decode()
     left_on_screen = [line.rpartition("\r")[2] for line in written.split("\r\n")]
     assert "Encoding" in written and not any("Encoding" in line for line in left_on_screen)
+
+
+def test_weights_in_16_bits_are_widened_one_at_a_time():
+    def run(rows, matrices):
+        def layers(_, rows):
+            for matrix in matrices:
+                rows = products.weights_first(rows, matrix, np.float32)
+            return rows
+
+        return jax.lax.fori_loop(0, rows.argmax(), layers, rows)
+
+    matrices = [np.ones((256, 256), jax.numpy.bfloat16)] * 12
+    program = jax.jit(run).lower(np.ones((4, 256), np.float32), matrices).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 3 * 256 * 256 * 4

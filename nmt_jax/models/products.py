@@ -15,7 +15,7 @@ def product(rows: jax.Array, matrix: jax.Array) -> jax.Array:
     """In the type of `rows`, whatever that of `matrix`."""
     if rows.dtype == jnp.bfloat16 and hardware.current().sums_in_float32:
         return _summed_in_float32(rows, matrix)
-    return rows @ matrix.astype(rows.dtype)
+    return rows @ _in_type_of(rows, matrix)
 
 
 def is_large(inputs: int, outputs: int) -> bool:
@@ -25,11 +25,19 @@ def is_large(inputs: int, outputs: int) -> bool:
 
 def weights_first(rows: jax.Array, matrix: jax.Array, stored_as: Any) -> jax.Array:
     """`rows @ matrix.T`. With a few rows on a CPU, this way round is twice as fast."""
-    matrix = matrix.astype(rows.dtype)
+    matrix = _in_type_of(rows, matrix)
     if not hardware.current().packs_second_operand:
         return jnp.einsum("ri,oi->ro", rows, matrix, preferred_element_type=stored_as)
     columns = jnp.dot(matrix, transposed(rows), preferred_element_type=jnp.float32)
     return jax.lax.optimization_barrier(columns).T.astype(stored_as)
+
+
+def _in_type_of(rows: jax.Array, matrix: jax.Array) -> jax.Array:
+    if matrix.dtype.itemsize < rows.dtype.itemsize:
+        # This changes nothing, but XLA must wait for `rows`. It would widen all weights at once.
+        zero = abs(rows[0, 0]) < 0
+        matrix = matrix.take(jnp.arange(len(matrix)) + zero, axis=0, mode="clip")
+    return matrix.astype(rows.dtype)
 
 
 def result_type(dtype: Any) -> Any:
