@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from nmt_jax.arrays import aligned
 from nmt_jax.models.weights import Arrays, Params, Role, by_path, nested
 
 DOWN, UP, LAST_ROWS = "down", "up", "_last_rows"
@@ -46,11 +47,12 @@ def merged(frozen: Arrays, adapters: Arrays) -> Arrays:
     for path, adapter in adapters.items():
         if path.endswith(LAST_ROWS):
             name = path.removesuffix(LAST_ROWS)
-            weights[name] = frozen[name].copy("K")
-            weights[name][-len(adapter) :] = adapter
+            weights[name] = aligned.with_rows(frozen[name][: -len(adapter)], adapter)
         elif path.endswith(DOWN):
             layer = path.removesuffix(DOWN)
             kernel = frozen[layer + "kernel"]
-            total = adapter @ adapters[layer + UP] + kernel
-            weights[layer + "kernel"] = total.astype(kernel.dtype, copy=False)
+            total = aligned.empty(kernel.shape, kernel.dtype, aligned.is_by_columns(kernel))
+            change = np.matmul(adapter, adapters[layer + UP], out=np.empty_like(total, np.float32))
+            total[:] = change + kernel
+            weights[layer + "kernel"] = total
     return weights

@@ -35,7 +35,7 @@ def weights_first(rows: jax.Array, matrix: jax.Array, stored_as: Any) -> jax.Arr
 def _in_type_of(rows: jax.Array, matrix: jax.Array) -> jax.Array:
     if matrix.dtype.itemsize < rows.dtype.itemsize:
         # This changes nothing, but XLA must wait for `rows`. It would widen all weights at once.
-        zero = abs(rows[0, 0]) < 0
+        zero = (rows[0, 0] > 1) & (rows[0, 0] < 0)
         matrix = matrix.take(jnp.arange(len(matrix)) + zero, axis=0, mode="clip")
     return matrix.astype(rows.dtype)
 

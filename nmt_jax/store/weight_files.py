@@ -12,11 +12,11 @@ from etils import epath
 from numpy.lib import format as npy
 
 from nmt_jax import storage
+from nmt_jax.arrays import aligned
 from nmt_jax.config import Settings
 from nmt_jax.errors import UserError
 from nmt_jax.models.weights import Arrays
 
-_ALIGNMENT = 64  # JAX on a CPU then uses an array where it lies, and makes no copy.
 _CHUNK_BYTES = 1 << 20
 _TILE = 128  # Of a transposition that stays in the cache.
 
@@ -66,8 +66,7 @@ def _read(member: IO[bytes], member_size: int) -> np.ndarray:
     dtype = np.dtype(ml_dtypes.bfloat16) if dtype == "V2" else dtype  # NumPy has no name for it.
     if (size := math.prod(shape) * dtype.itemsize) != member_size - member.tell():
         raise EOFError
-    space = np.empty(size + _ALIGNMENT, np.uint8)
-    content = space[-space.ctypes.data % _ALIGNMENT :][:size]
+    content = aligned.empty((size,), np.uint8)
     for start in range(0, size, _CHUNK_BYTES):
         content[start : start + _CHUNK_BYTES] = np.frombuffer(member.read(_CHUNK_BYTES), np.uint8)
     return content.view(dtype).reshape(shape, order="F" if is_fortran else "C")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nmt_jax.arrays import aligned
 from nmt_jax.config import Config
 from nmt_jax.data.corpus import Corpus
 from nmt_jax.data.token_cache import tidied
@@ -66,7 +67,7 @@ def grown_weights(first: StoredModel, tokenizers: Tokenizers, seed: int) -> Arra
         old, new = first.tokenizers[side], tokenizers[side]
         if name in weights and new.size > old.size:
             rows = _first_rows(weights[name], old, new.pieces[old.size :], random)
-            weights[name] = np.concatenate([weights[name], rows.astype(weights[name].dtype)])
+            weights[name] = aligned.with_rows(weights[name], rows)
     return weights
 
 
