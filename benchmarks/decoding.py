@@ -55,7 +55,7 @@ def run(bench: Bench) -> None:
                 ]
                 _captions(bench, name, beam).beside_ctranslate2(cases, kind == "fast")
             if bench.wants(f"{(name := f't5-small, news, {search}')}, {kind}"):
-                news = _news(bench, name, beam, every=30 if beam > 1 else 15)
+                news = _news(bench, name, beam, every=20 if beam > 1 else 10)
                 cases = [
                     Case("single sentences", 6, [1]),
                     Case("a file", len(news.lines), [32, 16]),

@@ -13,7 +13,7 @@ from helpers import ROOT
 from hypothesis import strategies as st
 
 from nmt_jax import Translator, hardware
-from nmt_jax.decoding.queues import make_queues
+from nmt_jax.decoding.queues import dealt, sort_into_shapes
 
 
 @hypothesis.given(
@@ -26,7 +26,8 @@ from nmt_jax.decoding.queues import make_queues
 def test_each_sentence_is_queued_once_and_devices_get_even_shares(seed, count, devices, kind, most):
     lengths = np.random.default_rng(seed).lognormal(3, 0.8, count).clip(1, 2048).astype(int)
     with mock.patch.object(hardware, "current", lambda: kind):
-        queues = make_queues(lengths, devices, 10**8, lambda width: most)
+        shapes = sort_into_shapes(lengths, devices, 10**8, lambda width: most)
+    queues = [x for shape, own in shapes.items() for x in dealt(own, shape, devices)]
     assert sorted(np.concatenate([x.batch.rows.pairs for x in queues])) == list(range(count))
     assert len({x.shape for x in queues}) <= kind.search_programs and queues[0].shape.is_widest
     for queue in queues:

@@ -19,6 +19,7 @@ _WAVES = 1.25  # A slot gets at least this many times the longest sentence's wor
 class Shape(NamedTuple):
     width: int
     slots: int  # On each device.
+    lanes: int  # Queues that a device runs side by side.
     is_widest: bool
 
 
@@ -32,15 +33,14 @@ class Queue(NamedTuple):
         return np.flatnonzero(np.diff(self.batch.rows.starts))
 
 
-def make_queues(
+def sort_into_shapes(
     lengths: np.ndarray, devices: int, weight_bytes: int, most_slots: Callable[[int], int]
-) -> list[Queue]:
-    """Longest first, so that short sentences fill the gaps at the end."""
+) -> dict[Shape, np.ndarray]:
+    """The widest first. In each the longest lead, so that short ones fill the gaps at the end."""
     device, order = hardware.current(), np.argsort(-lengths, kind="stable")
     # A larger model pays much more for padding, and a little more for a program.
     least_saving = device.program_tokens * devices * (1e8 / weight_bytes) ** 0.5
-    widths = _widths(lengths, device.search_programs, least_saving)
-    queues: list[Queue] = []
+    widths, shapes = _widths(lengths, device.search_programs, least_saving), {}
     for width, narrower in itertools.pairwise([*widths, 0]):
         own = order[(narrower < lengths[order]) & (lengths[order] <= width)]
         worth = lengths[own].sum() / lengths[own[0]] / _WAVES / devices  # Slots that stay busy.
@@ -48,14 +48,17 @@ def make_queues(
         lanes = int(np.clip(len(own) // (fewest * devices), 1, device.search_lanes))
         slots = max([fewest, *(x for x in device.search_slots if x <= worth / lanes)])
         slots = min(slots, 1 << max(1, most_slots(width)).bit_length() - 1)
-        queues += dealt(own, Shape(width, slots, width == widths[0]), devices, lanes)
-    return queues
+        shapes[Shape(width, slots, lanes, is_widest=width == widths[0])] = own
+    return shapes
 
 
-def dealt(sentences: np.ndarray, shape: Shape, devices: int, lanes: int = 1) -> Iterator[Queue]:
-    """Like cards, so that each queue and each device gets the same mix of lengths."""
+def dealt(sentences: np.ndarray, shape: Shape, devices: int) -> Iterator[Queue]:
+    """Like cards, so that each queue and each device gets the same mix of lengths.
+
+    With no sentences there is one empty queue, which compiles the shape and computes little.
+    """
     length = shape.slots * _SENTENCES_A_SLOT
-    count = -(-len(sentences) // (length * devices * lanes)) * lanes
+    count = max(1, -(-len(sentences) // (length * devices * shape.lanes)) * shape.lanes)
     for queue in range(count):
         hands = [sentences[queue::count][device::devices] for device in range(devices)]
         sizes = np.concatenate([np.arange(length) < len(hand) for hand in hands])
