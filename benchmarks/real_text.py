@@ -1,6 +1,7 @@
 """Glossaries, markup, placeholders, capitals and confidence: their quality and their cost."""
 
 import itertools
+import logging
 import random
 import re
 import statistics
@@ -139,6 +140,7 @@ def _captions(bench: Bench) -> None:
 
 def run(bench: Bench) -> None:
     runtime.keep_freed_memory()
+    logging.getLogger("nmt_jax").setLevel(logging.ERROR)
     if bench.wants("IATE lines"):
         _glossary(bench)
     for name in ("dev-glossary", "dev-eurlex"):
