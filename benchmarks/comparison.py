@@ -23,7 +23,6 @@ from benchmarks.bench import (
 )
 from nmt_jax.hardware import has_bfloat16
 from nmt_jax.store.loading import load_model
-from nmt_jax.text.shortlist import OWN_PER_TOKEN
 
 _THEIR_PROCESS = """import json, sys
 from benchmarks.engines import ctranslate2
@@ -131,7 +130,7 @@ def _write_vocabulary_map(model: Path, path: Path) -> None:
     source, target = (np.array(tokenizer.pieces, object) for tokenizer in stored.tokenizers)
     rows = [
         ("", stored.shortlist.common),
-        *zip(source, stored.shortlist.likely[:, :OWN_PER_TOKEN], strict=True),
+        *zip(source, stored.shortlist.likely, strict=True),
     ]
     write_lines(
         path, (f"{x}\t{' '.join(target[ids[ids >= 0]])}" for x, ids in rows if max(ids) >= 0)

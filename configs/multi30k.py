@@ -9,7 +9,7 @@ fast  Transformer tiny, 8 epochs: 11 minutes, 40.3 BLEU.
       42.5 BLEU.
 best  A wider Transformer with R-Drop, 50 epochs, meant for a GPU: 43.0 BLEU.
 rnn   The conditional GRU with R-Drop, 18 epochs: 92 minutes on a slower EPYC, 40.6 BLEU.
-student  A shape that decodes fast, for --config.teacher=DIR.
+student  As fast, in a shape that decodes faster, for --config.teacher=DIR.
 
 The corpus is downloaded unless data.dir names a folder with its raw/ and tok/. For cased text, add
 --config.data.dataset=multi30k/raw --config.train.bleu_tokenizer=13a. See docs/results.md.
@@ -21,8 +21,13 @@ from nmt_jax import UserError
 from nmt_jax.config import Settings
 from nmt_jax.config.files import new_config
 
+_FAST: Settings = {
+    "train.max_epochs": 8,
+    "train.batch_tokens": 1024,
+    "optimizer.learning_rate": 6e-3,
+}
 RECIPES: dict[str, Settings] = {
-    "fast": {"train.max_epochs": 8, "train.batch_tokens": 1024, "optimizer.learning_rate": 6e-3},
+    "fast": _FAST,
     "best": {
         "model.width": 256,
         "model.feed_forward": 1024,
@@ -33,7 +38,7 @@ RECIPES: dict[str, Settings] = {
         "train.r_drop": 1.0,
         "train.max_epochs": 50,
     },
-    "student": {"size": "student"},
+    "student": _FAST | {"size": "student"},
     "rnn": {
         "model.encoder.kind": "stacked_bidirectional",
         "model.decoder.kind": "conditional",

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from nmt_jax.decoding.batcher import Batch
+from nmt_jax.decoding.top_k import BLOCK
 from nmt_jax.text.shortlist import OWN_PER_TOKEN, Shortlist
 from nmt_jax.text.tokenizer import Tokenizer
 
@@ -38,6 +39,11 @@ class WholeVocabulary:
         return places
 
 
+def _own_places(width: int) -> int:
+    """In whole blocks, which saves top-k a copy of the logits."""
+    return -(-OWN_PER_TOKEN * width // BLOCK) * BLOCK
+
+
 class Shortlisted(WholeVocabulary):
     """A shortlist's common tokens, and then each sentence's own."""
 
@@ -46,11 +52,11 @@ class Shortlisted(WholeVocabulary):
         self.target, self.common = whole.target, shortlist.common
 
     def kinds(self, width: int, steered: bool) -> np.ndarray:
-        own = np.zeros((3, OWN_PER_TOKEN * width), bool)
+        own = np.zeros((3, _own_places(width)), bool)
         return np.concatenate([self._whole.kinds(width, steered)[:, self.common], own], axis=1)
 
     def own_tokens(self, sources: dict[int, list[int]], batch: Batch) -> np.ndarray:
-        tokens = np.full((batch.size, OWN_PER_TOKEN * batch.width), -1, np.int32)
+        tokens = np.full((batch.size, _own_places(batch.width)), -1, np.int32)
         for row, source in sources.items():
             own = self._shortlist.own_tokens(source)
             tokens[row, : len(own)] = own

@@ -10,10 +10,11 @@ import numpy as np
 from nmt_jax.text.languages import Direction
 
 MOST_PAIRS = 50_000  # That one is made from.
-OWN_PER_TOKEN = 4  # A sentence's own tokens, for each of its source's.
-_LIKELY_PER_TOKEN = 16
+OWN_PER_TOKEN = 2  # A sentence's own tokens, for each of its source's.
+_LIKELY_PER_TOKEN = 8
 _COMMON_SIZES = [base << shift for shift in range(9) for base in (256, 384)]
-_MOST_MISSED = 0.025  # Of the tokens in translations that were held out.
+# Of the tokens in held-out translations. A model that learnt from other text knows more of them.
+MOST_MISSED_IN_TRAINING, MOST_MISSED = 0.015, 0.01
 _MOST_HELD_OUT = 1000
 
 Ids = Sequence[list[int]]
@@ -43,7 +44,9 @@ class Shortlist:
         return missed / sum(map(len, targets))
 
 
-def make_shortlist(sources: Ids, targets: Ids, direction: Direction) -> Shortlist | None:
+def make_shortlist(
+    sources: Ids, targets: Ids, direction: Direction, most_missed: float = MOST_MISSED
+) -> Shortlist | None:
     """The shortest that covers held-out pairs. None if there are too few pairs for any to do so.
 
     The pairs must be in random order.
@@ -51,13 +54,13 @@ def make_shortlist(sources: Ids, targets: Ids, direction: Direction) -> Shortlis
     distinct = dict(zip(map(tuple, sources), targets, strict=True))
     sources, targets = list(map(list, distinct)), list(distinct.values())
     held_out = min(_MOST_HELD_OUT, len(sources) // 10)
-    sizes = [size for size in _COMMON_SIZES if 2 * size <= direction.tokenizers.target.size]
+    sizes = [size for size in _COMMON_SIZES if 1.5 * size <= direction.tokenizers.target.size]
     if not (held_out and sizes):
         return None
     counts = _Counts(sources[held_out:], targets[held_out:], direction)
     for size in sizes:
         shortlist = counts.shortlist(size)
-        if shortlist.missed(sources[:held_out], targets[:held_out]) <= _MOST_MISSED:
+        if shortlist.missed(sources[:held_out], targets[:held_out]) <= most_missed:
             return shortlist
     return None
 
