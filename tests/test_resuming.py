@@ -79,7 +79,14 @@ def test_kills_change_nothing(tmp_path, kills):
     assert kills_during_saves >= kills / 6
 
 
-@pytest.mark.parametrize(("model", "number"), [({}, signal.SIGTERM), (RNN, signal.SIGINT)])
+@pytest.mark.parametrize(
+    ("model", "number"),
+    [
+        ({}, signal.SIGTERM),
+        ({}, signal.SIGINT),
+        pytest.param(RNN, signal.SIGINT, marks=pytest.mark.slow),
+    ],
+)
 def test_a_signal_saves_and_a_second_run_is_refused_meanwhile(tmp_path, model, number):
     settings = corpus(tmp_path) | model | {"train.max_steps": 60, "train.log_every": 7}
     assert train(tmp_path / "whole", settings).status == 0
