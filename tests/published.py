@@ -15,7 +15,8 @@ _BART = {"d_model": 16, "init_std": 0.3, "scale_embedding": True} | {
     for name, size in (("layers", 2), ("attention_heads", 2), ("ffn_dim", 24))
 }
 _T5 = {"d_model": 16, "d_kv": 6, "num_heads": 2, "d_ff": 24, "num_layers": 2}
-_GATED = _T5 | {"num_decoder_layers": 1, "feed_forward_proj": "gated-gelu"}
+# As in Flan-T5 small, the heads do not divide the width.
+_GATED = _T5 | {"num_heads": 3, "num_decoder_layers": 1, "feed_forward_proj": "gated-gelu"}
 
 
 def _pieces(path, lines, **options):

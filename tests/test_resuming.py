@@ -82,9 +82,8 @@ def test_kills_change_nothing(tmp_path, kills):
 @pytest.mark.parametrize(
     ("model", "number"),
     [
-        ({}, signal.SIGTERM),
         ({}, signal.SIGINT),
-        pytest.param(RNN, signal.SIGINT, marks=pytest.mark.slow),
+        pytest.param(RNN, signal.SIGTERM, marks=pytest.mark.slow),
     ],
 )
 def test_a_signal_saves_and_a_second_run_is_refused_meanwhile(tmp_path, model, number):

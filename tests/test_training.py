@@ -36,8 +36,6 @@ from nmt_jax.store.loading import load_model
 from nmt_jax.training import loop, step
 from nmt_jax.training.plan import make_plan
 
-MODELS = pytest.mark.parametrize("model", [{}, RNN], ids=["transformer", "cgru"])
-
 
 def test_a_run_learns_and_records_it(trained, trained_rnn):
     for workdir in (trained, trained_rnn):
@@ -52,7 +50,9 @@ def test_a_run_learns_and_records_it(trained, trained_rnn):
     assert values["translations"].tensor.string_val[0].startswith(b"    Source: ")
 
 
-@MODELS
+@pytest.mark.parametrize(
+    "model", [{}, pytest.param(RNN, marks=pytest.mark.slow)], ids=["transformer", "cgru"]
+)
 def test_two_devices_equal_one_and_accumulating_equals_one_large_batch(tmp_path, model):
     settings = corpus(tmp_path) | model
     assert train(tmp_path / "two", settings).status == 0

@@ -78,14 +78,15 @@ def write_tokenizer(model: StoredModel, directory: epath.Path) -> None:
 def _fitting_family(config: ModelConfig, token_ids: Options) -> Family:
     ours, untied = _computation(config), {"tie_embeddings": False, "tie_softmax": False}
 
-    def needs(family: Family) -> list[str]:
-        nearest = build(ModelConfig, family.settings(family.options(config) | token_ids) | untied)
-        theirs = _computation(nearest)
-        return [f"model.{k}={str(x).lower()}" for k, x in theirs.items() if ours.get(k) != x]
-
-    family = min(FAMILIES, key=lambda family: len(needs(family)))
+    needs: dict[Family, list[str]] = {}
+    for family in FAMILIES:
+        with contextlib.suppress(UserError):  # Only T5 takes heads that do not divide the width.
+            settings = family.settings(family.options(config) | token_ids)
+            theirs = _computation(build(ModelConfig, settings | untied)).items()
+            needs[family] = [f"model.{k}={str(x).lower()}" for k, x in theirs if ours.get(k) != x]
+    family = min(needs, key=lambda family: len(needs[family]))
     require(
-        not needs(family), f"{_NAME}'s nearest, {family.architecture},", ", ".join(needs(family))
+        not needs[family], f"{_NAME}'s nearest, {family.architecture},", ", ".join(needs[family])
     )
     is_odd = config.decoder.width % 2 and config.decoder.positions == "sinusoidal"
     require(not is_odd, _NAME, "an even width")
