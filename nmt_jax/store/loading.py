@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from etils import epath
@@ -71,13 +71,12 @@ def load_model(path: storage.PathLike, step: int | None = None) -> StoredModel:
     return checkpoints.model_at(step, load_description(directory))
 
 
-def weights_digest(paths: Sequence[storage.PathLike]) -> str:
-    """Of one model or several. For none, it is empty."""
+def weights_digest(models: Iterable[StoredModel]) -> str:
     digest = hashlib.sha256()
-    for path in paths:
-        for _, weight in sorted(load_model(path).weights.items()):
+    for model in models:
+        for _, weight in sorted(model.weights.items()):
             digest.update(weight.tobytes())
-    return digest.hexdigest()[:24] if paths else ""
+    return digest.hexdigest()[:24]
 
 
 def _best_checkpoint(checkpoints: "Checkpoints", workdir: epath.Path) -> int:

@@ -78,7 +78,8 @@ def _check_nothing_in_the_way(workdir: epath.Path) -> None:
 
 def _new_run(chosen: Settings, workdir: epath.Path) -> Plan:
     first = _first_model(chosen)
-    first_weights, teacher = map(weights_digest, _origins(chosen).values())
+    first_weights = weights_digest([first]) if first else ""
+    teacher = weights_digest(map(load_model, chosen["teacher"])) if chosen.get("teacher") else ""
     inherited = None
     if first:
         inherited = distinctive_settings(first.config, "model.")
@@ -167,7 +168,7 @@ def _check_same_origins(
             raise records.other_run(workdir, f"{option} = {old}, not {new}")
         paths = list(map(storage.as_path, now))
         has_moved = paths != list(map(storage.as_path, before)) and all(x.exists() for x in paths)
-        if has_moved and digest and weights_digest(now) != digest:
+        if has_moved and digest and weights_digest(map(load_model, now)) != digest:
             raise records.other_run(workdir, f"{option} = {old}, and {new} is another model")
 
 

@@ -14,7 +14,7 @@ from nmt_jax.decoding.requests import Request
 from nmt_jax.decoding.translator import Translator
 from nmt_jax.decoding.windows import MOST_LINES
 from nmt_jax.errors import UserError
-from nmt_jax.store.loading import weights_digest
+from nmt_jax.store.loading import load_model, weights_digest
 from nmt_jax.text.characters import LINE_BREAK
 from nmt_jax.text.lines import chunks, is_blank
 from nmt_jax.text.subwords import LONGEST_TRAINING_TEXT
@@ -32,7 +32,7 @@ def taught(corpus: Corpus, config: Config, teacher: str, cache: epath.Path) -> C
 
     @functools.cache
     def translator() -> Translator:
-        if weights_digest(config.teacher) != teacher:
+        if weights_digest(map(load_model, config.teacher)) != teacher:
             raise UserError("The teacher has changed since this run began. Use a new --workdir.")
         return Translator.load(config.teacher)
 
