@@ -14,6 +14,7 @@ from benchmarks import (
     quality,
     real_text,
     scale,
+    serving,
     training,
 )
 from benchmarks.bench import ROOT, Bench
@@ -24,6 +25,7 @@ SPEED_SUITES = {
     "fine_tuning": fine_tuning,
     "features": features,
     "scale": scale,
+    "serving": serving,
 }
 SUITES = SPEED_SUITES | {"real_text": real_text, "quality": quality, "accelerator": accelerator}
 

@@ -67,6 +67,7 @@ class Process:
             env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | (env or {}),
             start_new_session=True,
         )
+        self.pid = self._process.pid
         threading.Thread(target=self._watch_memory, daemon=True).start()
 
     def _watch_memory(self) -> None:

@@ -70,7 +70,7 @@ class Comparison:
             self.bench.report(f"{self.name}, {engine} {kind}", bleu, "BLEU")
         return result["rates"]
 
-    def _exported(self, target: str) -> Path:
+    def exported(self, target: str) -> Path:
         theirs = self.bench.scratch / "exported" / f"{self.model.name}-{target}"
         if not theirs.exists():
             seconds_for(
@@ -87,7 +87,7 @@ class Comparison:
         kinds = ["int8", "int8 with a vocabulary map"] if fast else ["float32"]
         peers = {}
         if self.bench.has_peer("ctranslate2"):
-            theirs = self._exported("ctranslate2")
+            theirs = self.exported("ctranslate2")
             if fast:
                 _write_vocabulary_map(self.model, theirs / "vmap.txt")
             for kind in kinds if self.bench.on_cpu else ["float16"]:
@@ -98,7 +98,7 @@ class Comparison:
     def beside_generate(self, cases: Sequence[Case]) -> None:
         peers = {}
         if self.bench.has_peer("transformers"):
-            theirs = self._exported("huggingface")
+            theirs = self.exported("huggingface")
             kinds = ["float32"] if self.bench.on_cpu else ["float16"]
             for kind in kinds + ["bfloat16"] * has_bfloat16():
                 peers[f"generate {kind}"] = self.rates("transformers", theirs, kind, cases)
@@ -111,7 +111,7 @@ class Comparison:
             kind, batch, at_once = (
                 ("float32", 32, os.cpu_count()) if bench.on_cpu else ("float16", 256, 2)
             )
-            job = {"model": str(self._exported("ctranslate2")), "type": kind, "batch": batch}
+            job = {"model": str(self.exported("ctranslate2")), "type": kind, "batch": batch}
             job |= self._job | {"threads": {"inter_threads": at_once, "intra_threads": 1}}
             command = bench.peer_python, "-c", _THEIR_PROCESS, json.dumps(job), path
             peers[f"ctranslate2 {kind}"] = seconds_for(*command)

@@ -1,16 +1,21 @@
 """The runs in docs/results.md: each is trained to its end, and scored on its test set."""
 
-import itertools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import sacrebleu
 
 from benchmarks.bench import NMT_JAX, Bench, flags, seconds_for, write_lines
+from benchmarks.noise import with_noise
 from nmt_jax.config import Settings
+from nmt_jax.storage import as_path
+from nmt_jax.store.layout import METRICS
+from nmt_jax.store.metrics import read_metrics
 from nmt_jax.text.lines import chunks, read_lines
 
 _RESAMPLES = 1000
+_FIVE_EPOCHS = flags({"train.max_epochs": 5, "train.validate_every": 100_000})
 _BEST_SEEDS = 1, 2, 3
 _CPU_RECIPES: list[tuple[str, str, Settings]] = [
     ("fast-8", "fast", {}),
@@ -34,6 +39,7 @@ TOKENISED = Task("multi30k/tok/{}.lc.norm.tok.{}.gz", _CAPTIONS, ("en", "de"), "
 RAW = Task("multi30k/raw/{}.{}.gz", _CAPTIONS, ("en", "de"), "13a")
 FROM_CHINESE = Task("tatoeba/{}.{}.gz", _TATOEBA, ("zh", "en"), "13a")
 INTO_CHINESE = Task("tatoeba/{}.{}.gz", _TATOEBA, ("en", "zh"), "zh")
+KFTT = Task("kftt/{}.{}.xz", _TATOEBA, ("ja", "en"), "13a")
 TICO = {
     language: Task("tico/{}.{}.gz", _TATOEBA, ("en", language), tokenizer)
     for language, tokenizer in (("fr", "13a"), ("zh", "zh"))
@@ -45,15 +51,17 @@ def _recipe(recipe: str, bench: Bench, settings: Settings) -> list[str]:
     return [f"--config=multi30k:{recipe}", *flags(local_copy | settings)]
 
 
-def _defaults(task: Task, bench: Bench, pairs: int | None) -> list[str]:
-    train = task.files(bench, 0)
-    if pairs:
-        train = [
-            write_lines(bench.scratch / f"{pairs}-{x.stem}", itertools.islice(read_lines(x), pairs))
-            for x in train
-        ]
+def _pairs(task: Task, bench: Bench) -> list[tuple[str, ...]]:
+    return list(zip(*map(read_lines, task.files(bench, 0)), strict=True))
+
+
+def _written(bench: Bench, name: str, pairs: Sequence[Sequence[str]]) -> list[Path]:
+    return [write_lines(bench.scratch / f"{name}.{n}", (x[n] for x in pairs)) for n in (0, 1)]
+
+
+def _defaults(task: Task, bench: Bench, train: Sequence[object] = ()) -> list[str]:
     names = "data.train_source", "data.train_target", "data.valid_source", "data.valid_target"
-    files = dict(zip(names, train + task.files(bench, 1), strict=True))
+    files = dict(zip(names, [*(train or task.files(bench, 0)), *task.files(bench, 1)], strict=True))
     return ["--config=transformer", *flags(files)]
 
 
@@ -64,7 +72,8 @@ def _score(bench: Bench, name: str, task: Task, *models: Path) -> float:
     seconds_for(*NMT_JAX, "decode", f"--model={model}", f"--input={source}", f"--output={output}")
     translations, references = list(read_lines(output)), [list(read_lines(reference))]
     scores = []
-    for metric in (sacrebleu.BLEU(tokenize=task.bleu_tokenizer, force=True), sacrebleu.CHRF()):
+    bleu = sacrebleu.BLEU(tokenize=task.bleu_tokenizer, force=True, lowercase=task is KFTT)
+    for metric in (bleu, sacrebleu.CHRF()):
         scores.append(metric.corpus_score(translations, references, n_bootstrap=_RESAMPLES))
         print(f"  {name}: {scores[-1].format(signature=str(metric.get_signature()))}", flush=True)
     return scores[0].score
@@ -108,6 +117,62 @@ def _paragraphs(bench: Bench, name: str, task: Task, model: Path) -> None:
         print(f"  {name}, {size} a line: {'; '.join(scores)}", flush=True)
 
 
+def _validated(bench: Bench, name: str, arguments: list[str]) -> None:
+    record = read_metrics(as_path(bench.trained(name, *arguments)) / METRICS)[-1]
+    for key in (key for key in record if key.startswith("valid_bleu")):
+        bench.report(f"{name}, {key}", record[key], "BLEU")
+
+
+def _noise(bench: Bench) -> None:
+    for corpus, task in (("raw", RAW), ("zh-en", FROM_CHINESE)):
+        for kind, change in (("clean", list), ("noisy", with_noise)):
+            if bench.wants(name := f"noise-{corpus}-{kind}"):
+                train = _written(bench, name, change(_pairs(task, bench)))
+                _validated(bench, name, _defaults(task, bench, train) + _FIVE_EPOCHS)
+
+
+def _both_directions(bench: Bench) -> None:
+    both = {
+        "data.source_language": "zh",
+        "data.target_language": "en",
+        "data.both_directions": True,
+    }
+    for kind, task, settings in (
+        ("zh-en", FROM_CHINESE, {}),
+        ("en-zh", INTO_CHINESE, {}),
+        ("both", FROM_CHINESE, both),
+    ):
+        if bench.wants(name := f"directions-{kind}"):
+            _validated(bench, name, _defaults(task, bench) + _FIVE_EPOCHS + flags(settings))
+
+
+def _back_translation(bench: Bench) -> None:
+    if not bench.wants(name := "back-translation"):
+        return
+    pairs, backwards = _pairs(RAW, bench), RAW._replace(languages=RAW.languages[::-1])
+    real, made = _written(bench, "real", pairs[:5000]), _written(bench, "made", pairs[5000:])
+    reverse = bench.trained(
+        "reverse", *_defaults(backwards, bench, real[::-1]), "--config.train.time=5m"
+    )
+    seconds_for(
+        *NMT_JAX,
+        "decode",
+        f"--model={reverse}",
+        f"--input={made[1]}",
+        f"--output={made[0]}",
+        "--beam_size=1",
+    )
+    mixed = _defaults(RAW, bench, [f"{x},{y}" for x, y in zip(real, made, strict=True)])
+    mixed += flags({"data.back_translated": "false,true"})
+    for kind, arguments in (("without", _defaults(RAW, bench, real)), ("with", mixed)):
+        _train_and_score(bench, f"{name}-{kind}", RAW, [*arguments, "--config.train.time=25m"])
+
+
+def _in_time(bench: Bench) -> None:
+    if bench.wants(name := "kftt-90m"):
+        _train_and_score(bench, name, KFTT, [*_defaults(KFTT, bench), "--config.train.time=90m"])
+
+
 def _best(bench: Bench) -> None:
     seeds = {f"best-{seed}": seed for seed in _BEST_SEEDS}
     scores = [
@@ -128,19 +193,27 @@ def run(bench: Bench) -> None:
         ("raw-29000", RAW, None),
         ("tatoeba-zh-en", FROM_CHINESE, None),
         ("tatoeba-en-zh", INTO_CHINESE, None),
+        ("kftt-default", KFTT, None),
     ):
         if bench.wants(name):
-            _train_and_score(bench, name, task, _defaults(task, bench, pairs))
+            own = _written(bench, name, _pairs(task, bench)[:pairs])
+            _train_and_score(bench, name, task, _defaults(task, bench, own))
     for name, language, rank in (
         ("tico-fr", "fr", 0),
         ("tico-lora", "fr", 16),
         ("tico-zh", "zh", 0),
     ):
         if bench.wants(name):
-            own = {"init_from": bench.t5, "data.target_language": language, "train.lora_rank": rank}
+            tuning = {
+                "init_from": bench.t5,
+                "data.target_language": language,
+                "train.lora_rank": rank,
+            }
             _train_and_score(
-                bench, name, TICO[language], _defaults(TICO[language], bench, None) + flags(own)
+                bench, name, TICO[language], _defaults(TICO[language], bench) + flags(tuning)
             )
+    for experiment in (_noise, _both_directions, _back_translation, _in_time):
+        experiment(bench)
     short = flags({"train.max_epochs": 8})
     for name, task in (
         ("raw", RAW),
@@ -150,9 +223,7 @@ def run(bench: Bench) -> None:
     ):
         if bench.wants(name := f"paragraphs-{name}"):
             arguments = (
-                _recipe("fast", bench, {})
-                if task is TOKENISED
-                else _defaults(task, bench, None) + short
+                _recipe("fast", bench, {}) if task is TOKENISED else _defaults(task, bench) + short
             )
             _paragraphs(bench, name, task, bench.trained(name, *arguments))
     if bench.wants("best") and bench.on_cpu:

@@ -20,11 +20,14 @@ class Hardware:
     search_lanes: int  # Searches that a device runs side by side at full speed.
     search_programs: int  # The most for one input.
     program_tokens: int  # The padding that another program must save a model of 100 MB.
+    served_slots: int  # A server's. Its batches are small, and must fill them.
     search_room: int  # Most source tokens times beams in a batch, which bounds memory.
     search_bytes: int  # So does this, on what a large model keeps of those tokens.
     score_tokens: int  # In a batch that is scored.
     batches_at_once: int  # One batch's small operations leave most of a device idle.
     loss_block_logits: int  # Few enough for a CPU's cache, or enough to keep an accelerator busy.
+    timed_product_size: int  # Of the square matrices that measure its speed.
+    busy_batch: int  # Tokens in a training batch that keep it busy.
     sums_in_float32: bool  # Whether bfloat16 products are fast only with float32 results.
     packs_second_operand: bool  # Whether a product first copies it, which costs a thin one most.
     is_host_memory: bool  # Asking for too much of it gets a process killed without a word.
@@ -38,11 +41,14 @@ CPU = Hardware(
     search_lanes=min(4, usable_cores()),
     search_programs=4,
     program_tokens=2000,
+    served_slots=8,
     search_room=20_480,
     search_bytes=96 << 20,
     score_tokens=1024,
     batches_at_once=min(4, usable_cores()),
     loss_block_logits=1 << 21,
+    timed_product_size=1024,
+    busy_batch=2048,
     sums_in_float32=True,
     packs_second_operand=True,
     is_host_memory=True,
@@ -55,11 +61,14 @@ ACCELERATOR = Hardware(
     search_lanes=1,
     search_programs=2,
     program_tokens=100_000,
+    served_slots=32,
     search_room=163_840,
     search_bytes=2 << 30,
     score_tokens=8192,
     batches_at_once=2,
     loss_block_logits=1 << 26,
+    timed_product_size=8192,
+    busy_batch=8192,
     sums_in_float32=False,
     packs_second_operand=False,
     is_host_memory=False,

@@ -1,9 +1,10 @@
 """Pictures: attention by layer and head, and the learning curve."""
 
+import itertools
 import logging
 import unicodedata
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -87,19 +88,32 @@ def attention_figure(
     return figure
 
 
-def learning_curve(records: Sequence[dict[str, float]]) -> Figure:
+def learning_curves(runs: Mapping[str, Sequence[dict[str, float]]]) -> Figure:
+    """Of each run's records, with a curve for each of its validation sets."""
     figure = Figure((9, 3.5), layout="constrained")
     loss, bleu = figure.subplots(1, 2, sharex=True)
-    for axes, key, label, style in (
-        (loss, "loss", "training", "C0-"),
-        (loss, "valid_loss", "validation", "C1o-"),
-        (bleu, "valid_bleu", "validation", "C1o-"),
-    ):
-        chosen = [record for record in records if key in record]
-        axes.plot([r["step"] for r in chosen], [r[key] for r in chosen], style, label=label)
+    colours = (f"C{n}" for n in itertools.count())
+    labels = {}
+    for run, records in runs.items():
+        keys = [key for record in records for key in record if key.startswith("valid_bleu/")]
+        sets = dict.fromkeys(key.removeprefix("valid_bleu") for key in keys) or {"": None}
+        curves = [("training", [(loss, "loss")], "-")] + [
+            (x[1:] or "validation", [(loss, f"valid_loss{x}"), (bleu, f"valid_bleu{x}")], "o-")
+            for x in sets
+        ]
+        for (name, places, style), colour in zip(curves, colours, strict=False):
+            for axes, key in places:
+                points = [(record["step"], record[key]) for record in records if key in record]
+                (line,) = axes.plot(*np.reshape(points, (-1, 2)).T, style, color=colour)
+            labels[line] = f"{run}: {name}" if len(runs) > 1 else name
     loss.set(xlabel="updates", ylabel="loss per token")
     bleu.set(xlabel="updates", ylabel="validation BLEU")
-    loss.legend()
+    fonts = {"family": fonts_for("".join(labels.values())), "size": 9}
+    legend = figure.legend(
+        list(labels), list(labels.values()), loc="outside right upper", prop=fonts
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
     return figure
 
 

@@ -27,7 +27,7 @@ from helpers import RNN, SMALL, STARTED, corpus, flags, must_run, train
 from nmt_jax import Translator, runtime
 from nmt_jax.data import synthetic
 from nmt_jax.store.progress import Validation
-from nmt_jax.training.validation import Validator
+from nmt_jax.training.validation import Scores, Validator
 
 runtime.keep_freed_memory()
 runtime.cache_compilations()
@@ -107,7 +107,7 @@ def scripted(monkeypatch):
 
     def script(*scores):
         def validate(_, step, weights):
-            return Validation(step, scores[step - 1], 1.0), []
+            return Scores(Validation(step, scores[step - 1], 1.0), {}, [])
 
         monkeypatch.setattr(Validator, "__call__", validate)
         return {"train.validate_every": 1, "train.max_steps": len(scores), "train.patience": 3}
@@ -118,6 +118,17 @@ def scripted(monkeypatch):
 @pytest.fixture(scope="session")
 def translator(trained):
     return Translator.load(trained)
+
+
+@pytest.fixture(scope="session")
+def server(trained):
+    """An HTTP client of a server that is ready."""
+    from serving import client_of, service_for
+
+    service = service_for(Translator.load(trained))
+    service.get_ready()
+    with client_of(service) as client:
+        yield client
 
 
 @pytest.fixture(scope="session")

@@ -89,10 +89,10 @@ def test_batches_by_sentences(tmp_path):
 
 
 def test_corpora_are_mixed_by_weight_and_all_of_a_large_one_is_seen_in_time(tmp_path):
-    batches = make_batches(tmp_path, {}, sizes=(2700, 300))
-    assert sum(pair >= 2700 for batch in epoch(batches, 0) for pair in pairs_in(batch)) == 300
-    files = {"data.train_source": "a,b", "data.train_target": "c,d", "data.weights": "1,3"}
+    files = {"data.train_source": "a,b", "data.train_target": "c,d"}
     batches = make_batches(tmp_path, files, sizes=(2700, 300))
+    assert sum(pair >= 2700 for batch in epoch(batches, 0) for pair in pairs_in(batch)) == 300
+    batches = make_batches(tmp_path, files | {"data.weights": "1,3"}, sizes=(2700, 300))
     seen = [pair for n in range(4) for batch in epoch(batches, n) for pair in pairs_in(batch)]
     assert np.mean(np.array(seen) >= 2700) == pytest.approx(0.75, abs=0.01)
     assert len(set(seen)) == 3000

@@ -54,7 +54,7 @@ def test_a_config_file_of_ones_own(tmp_path):
 
 
 def test_the_recipe_follows_the_corpus_and_the_user_always_wins():
-    assert [resolve(pairs=n).size for n in (50, 29_000, 200_000, 5_000_000)] == [
+    assert [resolve(pairs=n).size for n in (50, 29_000, 400_000, 5_000_000)] == [
         "tiny",
         "tiny",
         "small",
@@ -94,14 +94,9 @@ def test_defaults_follow_the_optimiser_the_width_and_the_corpus():
         x: resolve(optimizer__name=x).optimizer.weight_decay for x in ("muon", "sgd", "adadelta")
     }
     assert decays == {"muon": 0.1, "sgd": 0, "adadelta": 0}
-    large = resolve(pairs=10**6), resolve(pairs=10**6, optimizer__name="muon")
-    assert [(x.optimizer.weight_decay, x.schedule.kind) for x in large] == [
-        (1e-4, "inverse_sqrt"),
-        (0.1, "linear"),
-    ]
     assert resolve(model__width=512).model.decoder.feed_forward == 1024
     assert resolve(model__width=512, model__feed_forward=300).model.decoder.feed_forward == 300
     tuned = [
         recipes.complete({"init_from": "x"}, recipes.recipe_for(n), {}) for n in (29_000, 10**6)
     ]
-    assert [config.train.batch_tokens for config in tuned] == [1024, 25_000]
+    assert [config.train.batch_tokens for config in tuned] == [1024, 16_384]

@@ -39,7 +39,7 @@ def cached_pairs(workdir):
         ]
         for x, tokenizer in zip((cache.source, cache.target), tokenizers, strict=True)
     )
-    return list(zip(*sides, strict=True)), cache.validation
+    return list(zip(*sides, strict=True)), list(map(list, cache.validation[0].rows))
 
 
 def test_an_untidy_corpus_trains_the_same_model_as_a_clean_one(tmp_path):
@@ -68,7 +68,7 @@ def test_awkward_text_survives_and_bad_pairs_are_dropped_whole(tmp_path):
     files = corpus(tmp_path, good[:50] + bad + good[50:]) | corpus(
         tmp_path, PAIRS[197:207], "valid"
     )
-    result = train(tmp_path / "run", files)
+    result = train(tmp_path / "run", files | {"data.clean": False})
     assert cached_pairs(tmp_path / "run")[0] == [(re.sub(r"[\s\0]", " ", s), t) for s, t in good]
     assert "kept 210 pairs; dropped 2 blank on a side, 2 too long, 1 too uneven" in result.err
     assert "3 validation sentences are also in the training set" in result.err

@@ -166,7 +166,7 @@ def test_a_student_learns_its_teachers_translations_and_resumes_while_they_are_m
     sources = [source.decode(ids) for ids in cache.source.to_lists()]
     taught = [target.decode(ids) for ids in cache.target.to_lists()]
     assert len(taught) > 100 and taught == Translator.load(teachers).translate(sources)
-    assert all(reference.isupper() for _, reference in cache.validation)
+    assert all(reference.isupper() for _, reference in cache.validation[0].rows)
 
     other = settings | {"teacher": f"{teachers[0]},{teachers[0]}"}
     assert "is another model" in refusal(train(workdir, other))

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,19 @@ class Sentences:
         starts = np.cumsum(self.lengths, dtype=np.int64)
         starts -= self.lengths
         return starts
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """For each sentence, the sum of its tokens' values. None may be empty."""
+        return np.add.reduceat(values[self.ids], self.starts)
+
+    def counts(self, vocab_size: int) -> Any:
+        """[sentences, vocabulary], sparse: how often each has each token."""
+        from scipy import sparse
+
+        starts, ones = np.append(self.starts, len(self.ids)), np.ones(len(self.ids), np.float32)
+        counts = sparse.csr_array((ones, self.ids.copy(), starts), (len(self.lengths), vocab_size))
+        counts.sum_duplicates()
+        return counts
 
     def take(self, indices: np.ndarray) -> "Sentences":
         lengths = self.lengths[indices].astype(np.int32)

@@ -17,9 +17,10 @@ from nmt_jax.text.lines import open_unpacked
 def run(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add = parser.add_argument
     add(
-        "input",
+        "inputs",
+        nargs="+",
         metavar="INPUT",
-        help="JSON lines from decode or score --attention; or a work directory, for its curve",
+        help="JSON lines from decode or score --attention; or work directories, for their curves",
     )
     add("--output", required=True, metavar="FILE", help="ending in .png, .svg or .pdf")
     add("--line", type=int, default=1, metavar="N", help="which sentence, from 1")
@@ -33,28 +34,32 @@ def run(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--layer", metavar="N|mean", help="from 1; default: all")
     add("--head", metavar="N|mean", help="from 1; default: all")
     flags = parser.parse_args(arguments)
-    streams.check_paths(flags.output, [flags.input])
+    paths = [path for given in flags.inputs for path in storage.split_paths(given)]
+    streams.check_paths(flags.output, paths)
 
     from nmt_jax import plots
 
     if flags.output.rpartition(".")[2].lower() not in plots.FORMATS:
         raise UserError(f"--output must end in one of {', '.join(plots.FORMATS)}.")
-    path = storage.as_path(flags.input)
-    if not path.is_dir():
-        figure = plots.attention_figure(*_chosen_maps(_read_attention(flags), flags))
-    elif records := read_metrics(path / METRICS):
-        figure = plots.learning_curve(records)
+    if len(paths) == 1 and not storage.as_path(paths[0]).is_dir():
+        figure = plots.attention_figure(*_chosen_maps(_read_attention(paths[0], flags), flags))
     else:
-        raise UserError(f"{path} has no training records in {METRICS}.")
+        figure = plots.learning_curves({path: _read_records(path) for path in paths})
     plots.save(figure, flags.output)
 
 
-def _read_attention(flags: argparse.Namespace) -> dict[str, Any]:
-    where = f"{flags.input}, line {flags.line}"
-    with open_unpacked(flags.input) as file:
+def _read_records(workdir: str) -> list[dict[str, float]]:
+    if not (records := read_metrics(storage.as_path(workdir) / METRICS)):
+        raise UserError(f"{workdir} has no training records in {METRICS}.")
+    return records
+
+
+def _read_attention(path: str, flags: argparse.Namespace) -> dict[str, Any]:
+    where = f"{path}, line {flags.line}"
+    with open_unpacked(path) as file:
         line = next(itertools.islice(file, flags.line - 1, None), None) if flags.line > 0 else None
     if line is None:
-        raise UserError(f"{flags.input} has no line {flags.line}.")
+        raise UserError(f"{path} has no line {flags.line}.")
     try:
         pieces = json.loads(line)["attention"]
     except (ValueError, KeyError, TypeError):

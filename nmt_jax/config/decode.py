@@ -1,5 +1,6 @@
 """The options of translating. A model stores its own defaults for them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nmt_jax.config.options import option
@@ -54,3 +55,9 @@ class DecodeConfig:
         """Hypotheses that the search carries for each sentence."""
         own = {"beam": self.beam_size, "sample": 1, "mbr": self.samples}[self.method]
         return max(own, self.n_best)
+
+
+def language_options(codes: Sequence[str]) -> dict[str, str]:
+    """A source's and a target's. An empty code leaves the model's default."""
+    names = zip(("source_language", "target_language"), codes, strict=True)
+    return {name: code for name, code in names if code}

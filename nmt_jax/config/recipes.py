@@ -15,25 +15,25 @@ class Recipe(NamedTuple):
     batch_tokens: int
     dropout: float
     r_drop: float
-    optimizer: str
-    epochs: int = 0
+    epochs: float = 0
     steps: int = 0
-    rate: float = 0.0  # A published recipe's own, for its own model and optimiser.
 
 
 # fmt: off
 RECIPES = (
-    #         pairs  transformer rnn   vocab   batch  dropout R-Drop optimizer
-    Recipe(        0, "tiny",  "tiny",  2_000,  1_024, 0.3, 1.0, "muon", epochs=50),
-    Recipe(    5_000, "tiny",  "tiny",  4_000,  1_024, 0.2, 1.0, "muon", epochs=30),
-    Recipe(   20_000, "tiny",  "tiny",  8_000,  2_048, 0.15, 1.0, "muon", epochs=25),
-    Recipe(  100_000, "small", "cgru", 10_000,  4_096, 0.3, 0.0, "adam", epochs=50, rate=5e-4),
-    Recipe(1_000_000, "base",  "cgru", 32_000, 25_000, 0.1, 0.0, "adam", steps=100_000, rate=7e-4),
+    #         pairs  transformer rnn   vocab   batch  dropout R-Drop
+    Recipe(        0, "tiny",  "tiny",  2_000,  1_024, 0.3, 1.0, epochs=50),
+    Recipe(    5_000, "tiny",  "tiny",  4_000,  1_024, 0.2, 1.0, epochs=30),
+    Recipe(   20_000, "tiny",  "tiny",  8_000,  2_048, 0.15, 1.0, epochs=25),
+    Recipe(  100_000, "mini",  "cgru", 12_000,  4_096, 0.15, 0.0, epochs=20),
+    Recipe(  300_000, "small", "cgru", 16_000, 16_384, 0.15, 0.0, epochs=12),
+    Recipe(2_000_000, "base",  "cgru", 32_000, 32_768, 0.1, 0.0, steps=50_000),
 )
-BUILT_IN_RECIPE = Recipe(0, "tiny", "tiny", 1_000, 1_024, 0.0, 0.0, "muon", epochs=4)
+BUILT_IN_RECIPE = Recipe(0, "tiny", "tiny", 1_000, 1_024, 0.0, 0.0, epochs=4)
 
 TRANSFORMERS: dict[str, Settings] = {
     "tiny":  {"layers": 4, "width": 128,  "feed_forward": 256,  "heads": 4},
+    "mini":  {"layers": 4, "width": 256,  "feed_forward": 1024, "heads": 4},
     "small": {"layers": 6, "width": 512,  "feed_forward": 1024, "heads": 4},
     "base":  {"layers": 6, "width": 512,  "feed_forward": 2048, "heads": 8},
     "big":   {"layers": 6, "width": 1024, "feed_forward": 4096, "heads": 16},
@@ -61,8 +61,6 @@ RNNS: dict[str, Settings] = {
         "tie_embeddings": False,
     },
 }
-# The published recipes for large corpora, which use Adam.
-PUBLISHED: Settings = {"schedule.kind": "inverse_sqrt", "schedule.warmup_steps": 4000}
 # Decay is multiplied by the rate, so it would wreck an optimiser whose rate is near 1.
 OPTIMIZERS: dict[str, Settings] = {
     "muon": {"optimizer.weight_decay": 0.1},
@@ -91,7 +89,7 @@ def complete(chosen: Settings, recipe: Recipe, inherited: Settings | None = None
     if inherited is None:
         defaults = _size_settings(chosen, recipe) | _training_settings(chosen, recipe)
     else:
-        batch_tokens = recipe.batch_tokens if recipe.rate else 1024
+        batch_tokens = recipe.batch_tokens if recipe.pairs >= 100_000 else 1024
         defaults = inherited | FINE_TUNING | {"train.batch_tokens": batch_tokens}
         if chosen.get("train.lora_rank"):
             defaults |= LORA
@@ -102,9 +100,11 @@ def complete(chosen: Settings, recipe: Recipe, inherited: Settings | None = None
         chosen = chosen | {"train.max_steps": recipe.steps, "train.max_epochs": recipe.epochs}
     for name in ("source_language", "target_language"):
         language = chosen.get(f"data.{name}") or defaults.get(f"decode.{name}", "")
-        defaults |= {f"data.{name}": language, f"decode.{name}": language}
+        codes = {code.strip() for code in language.split(",")}
+        is_one = len(codes) == 1 and not chosen.get("data.both_directions")
+        defaults |= {f"data.{name}": language, f"decode.{name}": codes.pop() if is_one else ""}
     settings = defaults | chosen
-    settings.setdefault("optimizer.learning_rate", _learning_rate(build(Config, settings), recipe))
+    settings.setdefault("optimizer.learning_rate", _learning_rate(build(Config, settings)))
     config = build(Config, settings | {"size": defaults.get("size", "auto")})
     config.model.check_trainable()
     return config
@@ -147,29 +147,21 @@ def _training_settings(chosen: Settings, recipe: Recipe) -> Settings:
     epochs = chosen.get("train.max_epochs", 0)
     short = 0 < epochs <= SHORT_RUN_EPOCHS
     dropout = chosen.get("model.dropout", min(recipe.dropout, 0.1) if short else recipe.dropout)
-    optimizer = chosen.get("optimizer.name", recipe.optimizer)
-    settings = OPTIMIZERS.get(optimizer, {})
-    if recipe.rate and optimizer != "muon":
-        settings = settings | PUBLISHED | {"optimizer.weight_decay": 1e-4 * (optimizer == "adam")}
-    return settings | {
+    return OPTIMIZERS.get(chosen.get("optimizer.name", "muon"), {}) | {
         "data.vocab_size": recipe.vocab_size,
         "model.dropout": dropout,
-        "optimizer.name": optimizer,
         "train.batch_tokens": recipe.batch_tokens,
         "train.r_drop": 0.0 if short or not dropout else recipe.r_drop,
     }
 
 
-def _learning_rate(config: Config, recipe: Recipe) -> float:
+def _learning_rate(config: Config) -> float:
     """Wider layers, and post-norm ones, need smaller steps."""
     model, optimizer = config.model, config.optimizer.name
     if config.optimizer.relative:
         return 2e-2 if config.train.lora_rank else 4e-3
     if config.init_from and optimizer in ("adam", "muon", "rmsprop"):
         return 1e-4 * 512 / model.decoder.width
-    standard = model.decoder.width == 512 and model.norm == "pre" and optimizer == recipe.optimizer
-    if recipe.rate and standard:
-        return recipe.rate
     narrowness = min(1.0, 128 / model.decoder.width)
     rates = {
         "muon": 1e-2 * narrowness**0.75,

@@ -1,84 +1,20 @@
 """The options of a training run."""
 
+import re
 from dataclasses import dataclass
 
-from nmt_jax.config.decode import DTYPES, MAX_TOKENS, DecodeConfig
+from nmt_jax.config.data import DataConfig
+from nmt_jax.config.decode import DTYPES, DecodeConfig
 from nmt_jax.config.model import ModelConfig
-from nmt_jax.config.options import Like, option, rate
+from nmt_jax.config.options import option, rate
 from nmt_jax.errors import UserError
 
 BLEU_TOKENIZERS = ("auto", "none", "13a", "intl", "zh", "char", "ja-mecab", "ko-mecab")
-SIZES = ("auto", "tiny", "small", "base", "big", "student", "cgru", "deep")
-
-
-@dataclass(frozen=True, kw_only=True)
-class TokenizerConfig:
-    sentencepiece: str = option(Like("sentencepiece"), "A SentencePiece model for this side.")
-    vocabulary: str = option("", "A word list, with or without counts, or Marian's `.yml`.")
-    bpe_codes: str = option("", "subword-nmt or fastBPE codes, applied before the word list.")
-    bpe_separator: str = option("@@", "Marks a piece that is not the last of its word.")
-    bpe_vocabulary: str = option(Like("vocabulary"), "BPE pieces not in this list are split.")
-    bpe_threshold: int = option(0, "So are those whose count there is lower than this.", low=0)
-    right_to_left: bool = option(False, "Reverse this side's tokens.")
-    max_length: int = option(Like("max_length"), "This side's own limit.", low=2, high=MAX_TOKENS)
-
-
-@dataclass(frozen=True, kw_only=True)
-class DataConfig:
-    train_source: tuple[str, ...] = option((), "Text files, plain or compressed; one a corpus.")
-    train_target: tuple[str, ...] = option((), "Their translations, line by line.")
-    weights: tuple[float, ...] = option(
-        (), "Each corpus's share of the pairs trained on. By default, its size.", low=1e-6
-    )
-    valid_source: str = option("", "Validation text. By default it is split off the corpus.")
-    valid_target: tuple[str, ...] = option((), "Its references. The loss uses the first.")
-    source_language: str = option("", "A code such as `en`. It is stored with the model.")
-    target_language: str = option("", "Likewise. They pick a multilingual model's tags.")
-    dataset: str = option("", "A named corpus.", "", "multi30k/tok", "multi30k/raw")
-    dir: str = option("", "A local copy of the named corpus, used instead of the download.")
-    vocab_size: int = option(8000, "Of the SentencePiece model that is trained.", low=300)
-    sentencepiece: str = option("", "Your own SentencePiece model, for both sides.")
-    max_length: int = option(256, "Pairs with more tokens are dropped.", low=2, high=MAX_TOKENS)
-    max_length_ratio: float = option(
-        5.0, "So are those with one side this many times the other; 0 keeps them.", low=0
-    )
-    tidy_sources: bool = option(
-        True, "Sources lose invisible characters and odd spaces, as they do when translating."
-    )
-    add_characters: bool = option(True, "With init_from: add those that its tokenizer lacks.")
-    check_pairing: bool = option(True, "Refuse files that look shifted, swapped or the same.")
-    source: TokenizerConfig
-    target: TokenizerConfig
-
-    @property
-    def languages(self) -> tuple[str, str]:
-        return self.source_language, self.target_language
-
-    def __post_init__(self) -> None:
-        corpora = len(self.train_source)
-        if corpora != len(self.train_target):
-            raise UserError(
-                f"data.train_source names {corpora} files and data.train_target "
-                f"{len(self.train_target)}. Give one of each for every corpus."
-            )
-        if self.weights and len(self.weights) != corpora:
-            raise UserError(f"data.weights has {len(self.weights)} values for {corpora} corpora.")
-        if bool(self.valid_source) != bool(self.valid_target):
-            raise UserError("Give both data.valid_source and data.valid_target, or neither.")
-        if self.valid_source and not (corpora or self.dataset):
-            raise UserError("Validation files need data.train_source and data.train_target.")
-        if self.dataset and corpora:
-            raise UserError(
-                f"This config trains on {self.dataset}. For your own data.train_source, "
-                "use the transformer or rnn config."
-            )
-        if self.dir and not self.dataset:
-            raise UserError("data.dir is for the multi30k config. Use data.train_source for files.")
-        for name, side in (("data.source", self.source), ("data.target", self.target)):
-            if side.bpe_codes and not side.vocabulary:
-                raise UserError(f"{name}.bpe_codes needs {name}.vocabulary; see `nmt-jax vocab`.")
-            if side.sentencepiece and side.vocabulary:
-                raise UserError(f"Give {name} a sentencepiece model or a vocabulary, not both.")
+SIZES = ("auto", "tiny", "mini", "small", "base", "big", "student", "cgru", "deep")
+_DURATION = re.compile(
+    r"(\d{1,9}(?:\.\d+)?) ?(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?)"
+)
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,6 +55,7 @@ class ScheduleConfig:
 class TrainConfig:
     max_steps: int = option(0, "Most updates; 0 is no limit.", low=0)
     max_epochs: float = option(0.0, "Most passes over the corpus; 0 is no limit.", low=0)
+    time: str = option("", "Such as `90m` or `1h30m`. The run is planned to end in that time.")
     batch_tokens: int = option(4096, "Tokens in a batch, over all devices, with padding.", low=1)
     batch_sentences: int = option(0, "If above 0, batches have this many pairs instead.", low=0)
     update_cycle: int = option(1, "Batches in one update.", low=1)
@@ -139,6 +76,15 @@ class TrainConfig:
     keep_best: int = option(3, "Best checkpoints to keep.", low=1)
     patience: int = option(10, "Stop after this many validations with no gain; 0 never.", low=0)
     bleu_tokenizer: str = option("auto", "sacreBLEU's tokenizer.", *BLEU_TOKENIZERS)
+
+    @property
+    def seconds(self) -> float:
+        """Of `time`; 0 if there is none."""
+        return sum(float(n) * _SECONDS[unit[0]] for n, unit in _DURATION.findall(self.time.lower()))
+
+    def __post_init__(self) -> None:
+        if self.time and (_DURATION.sub("", self.time.lower()).strip() or not self.seconds):
+            raise UserError(f"train.time must be like 90m, 1h30m, 1.5h or 2d, not {self.time!r}.")
 
 
 @dataclass(frozen=True, kw_only=True)

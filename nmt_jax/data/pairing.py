@@ -23,9 +23,8 @@ class Shift(NamedTuple):
     share: float  # Of the corpus, that is shifted.
 
 
-def check_lines_match(names: Sequence[str], lengths: np.ndarray, same: int) -> None:
+def check_lines_match(both: str, lengths: np.ndarray, same: int) -> None:
     """`lengths` is [2, lines]. `same` counts the lines whose two sides are equal."""
-    both = " and ".join(names[:2])
     if same == lengths.shape[1] > 1:
         raise UserError(f"{both} have the same text, so one language is missing. {_ANYWAY}")
     shift = find_shift(lengths)
@@ -89,6 +88,11 @@ def check_same_direction(
         [_spelling([x[i] for x in rows[:1000]]) for i in (0, 1)] for rows in (valid, train)
     )
     if all(_likeness(ours[i], theirs[1 - i]) > _likeness(ours[i], theirs[i]) + 0.1 for i in (0, 1)):
+        if len(names) == 1:
+            raise UserError(
+                f"{names[0]} has its two languages the other way round from the corpus. Title the "
+                f"columns, and give data.source_language or data.columns. {_ANYWAY}"
+            )
         raise UserError(
             f"{names[0]} looks like the target language, and {names[1]} like the source. Swap "
             f"data.valid_source and data.valid_target. {_ANYWAY}"

@@ -3,13 +3,14 @@
 import collections
 import logging
 import math
+from typing import Any
 
 import numpy as np
 
 from nmt_jax.arrays.sentences import Sentences
 from nmt_jax.config import Config, Settings
-from nmt_jax.data.corpus import Corpus
-from nmt_jax.data.token_cache import length_faults, tidied
+from nmt_jax.data.sieve import length_faults, tidied
+from nmt_jax.data.survey import Survey
 from nmt_jax.errors import UserError
 from nmt_jax.text.languages import Direction
 from nmt_jax.text.sentences import sentence_spans
@@ -24,18 +25,22 @@ _SHARE_OF_PARAGRAPHS = 0.25
 
 
 class EncodedSample:
-    def __init__(self, corpus: Corpus, direction: Direction, config: Config) -> None:
-        self._corpus, self._tokenizers, self._config = corpus, direction.tokenizers, config
-        rows = tidied(corpus.survey.sample[:_PAIRS], direction.tokenizers.source, config)
+    def __init__(self, survey: Survey, direction: Direction, config: Config) -> None:
+        self._tokenizers, self._config = direction.tokenizers, config
+        parts, self._files = survey.corpus.train, survey.corpus.train[0].files
+        encoded: list[Any] = []
+        for part, sample in zip(parts, survey.samples, strict=True):
+            rows = tidied(sample[: _PAIRS // len(parts)], direction.tokenizers.source, config)
+            encoded += zip(rows, *direction.between(part.languages).pairs(rows), strict=True)
+        rows, *self._ids = zip(*encoded, strict=True)
         self._texts = list(zip(*rows, strict=True))
-        self._ids = direction.pairs(rows)
 
     def check_tokenizers_fit(self) -> None:
         source, target = self._tokenizers
         if self._config.model.tie_embeddings and source.pieces != target.pieces:
             raise UserError("The two vocabularies differ, so set model.tie_embeddings=false.")
         for index, (side, tokenizer) in enumerate(self._tokenizers._asdict().items()):
-            sentences, name = self._ids[index], self._corpus.train[0][index]
+            sentences, name = self._ids[index], self._files[-index]
             unknown = [ids.count(tokenizer.special.unk) for ids in sentences]
             share = sum(unknown) / max(1, sum(len(ids) - 1 for ids in sentences))
             if share > 0.5:
@@ -53,12 +58,11 @@ class EncodedSample:
     def decoding_defaults(self) -> Settings:
         """Room for translations that are long, and whole lines for a model of paragraphs."""
         source, target = map(Sentences.from_lists, self._ids)
-        kept = ~np.any(list(length_faults(source, target, self._config).values()), axis=0)
+        kept = ~np.any(list(length_faults((source, target), self._config).values()), axis=0)
         ratios = ((target.lengths - 10.0) / source.lengths)[kept]
         ratio = math.ceil(np.quantile(ratios, 0.998)) if kept.any() else 0
-        counts = np.array(
-            [len(sentence_spans(x)) for x in self._texts[0][:_PAIRS_CUT_INTO_SENTENCES]]
-        )
+        sources = self._texts[0][:: -(-len(self._texts[0]) // _PAIRS_CUT_INTO_SENTENCES)]
+        counts = np.array([len(sentence_spans(x)) for x in sources])
         has_paragraphs = np.mean(counts > 1) >= _SHARE_OF_PARAGRAPHS
         return {
             "decode.max_length_ratio": max(self._config.decode.max_length_ratio, ratio),

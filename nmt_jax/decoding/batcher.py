@@ -1,6 +1,6 @@
 """Running sentences through a model in batches of a few shapes, for search and scoring alike."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,16 +28,21 @@ def power_of_two(at_least: float) -> int:
 
 
 def make_batches(
-    lengths: np.ndarray, size_for: Callable[[int], int], packed: bool = False
+    lengths: np.ndarray,
+    size_for: Callable[[int], int],
+    packed: bool = False,
+    allowed: Sequence[int] = (),
 ) -> list[Batch]:
     """For lengths [sides, sentences], longest first.
 
-    `size_for` gives the rows of a batch, from its width.
+    `size_for` gives the rows of a batch, from its width: a power of two, or one of `allowed`.
     """
     longer_side = lengths.max(0, initial=0)
     order = np.argsort(-longer_side, kind="stable")
     narrowest = PACKED_WIDTH if packed else NARROWEST
     widths = 1 << np.ceil(np.log2(np.maximum(longer_side[order], narrowest))).astype(int)
+    if allowed:
+        widths = np.take(allowed, np.searchsorted(allowed, longer_side[order]))
     rows = Rows.one_each(order)
     if packed and len(order):
         kinds = np.unique(widths)[::-1].tolist()
@@ -64,8 +69,8 @@ def run_batches[B, T](
     run: Callable[[B], T], batches: list[B], memory_advice: str
 ) -> Iterator[tuple[B, T]]:
     with runtime.on_out_of_memory(memory_advice):
-        if len(batches) == 1:
-            yield batches[0], run(batches[0])
+        if len(batches) <= 1:
+            yield from ((batch, run(batch)) for batch in batches)
         else:
             results = map_ahead(run, batches, hardware.current().batches_at_once)
             yield from zip(batches, results, strict=True)

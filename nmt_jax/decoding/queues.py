@@ -1,7 +1,7 @@
 """Sorting sentences into queues for the search, of a few shapes and with even shares of work."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,8 @@ from nmt_jax.decoding.batcher import NARROWEST, Batch, power_of_two
 _WIDTHS = [base << shift for shift in range(7) for base in (16, 20, 24)] + [2048]
 _SENTENCES_A_SLOT = 16  # In a queue. More would make progress reports rare.
 _COST_OF_WIDEST = 1.5  # For each token, as it alone has room for the longest translations.
+_LONE_WIDTHS, _SHARED_WIDTHS, _STEERED_WIDTHS = (16, 32, 64, 128, 256), (20, 32, 64, 128), (64,)
+_FEWEST_SHARING = 3
 _WAVES = 1.25  # A slot gets at least this many times the longest sentence's work.
 
 
@@ -47,9 +49,52 @@ def sort_into_shapes(
         fewest = device.search_slots[len(own) > devices]
         lanes = int(np.clip(len(own) // (fewest * devices), 1, device.search_lanes))
         slots = max([fewest, *(x for x in device.search_slots if x <= worth / lanes)])
-        slots = min(slots, 1 << max(1, most_slots(width)).bit_length() - 1)
+        slots = _at_most(slots, most_slots(width))
         shapes[Shape(width, slots, lanes, is_widest=width == widths[0])] = own
     return shapes
+
+
+def _at_most(slots: int, most: int) -> int:
+    """It stays a power of two."""
+    return min(slots, 1 << max(1, most).bit_length() - 1)
+
+
+class Menu:
+    """A few shapes that take any input, for a server, which must never stop to compile."""
+
+    def __init__(self, longest: int, most_slots: Callable[[int], int]) -> None:
+        widest = power_of_two(max(longest, NARROWEST))
+
+        def shapes(widths: Sequence[int], slots: int, has_room: bool) -> list[Shape]:
+            usable = sorted({min(width, widest) for width in [*widths, *[widest] * has_room]})
+            return [Shape(x, _at_most(slots, most_slots(x)), 1, has_room) for x in usable]
+
+        slots = hardware.current().served_slots
+        self.lone = shapes(_LONE_WIDTHS, 1, has_room=True)
+        self.steered = shapes(_STEERED_WIDTHS, max(1, slots // 8), has_room=True)
+        self.shared = shapes(_SHARED_WIDTHS, slots, has_room=False)
+
+    def share(self, lengths: np.ndarray) -> tuple[dict[Shape, np.ndarray], np.ndarray]:
+        """The sentences that fill a shape of many slots, and those that are better off alone."""
+        left, shapes, alone = np.argsort(-lengths, kind="stable"), {}, []
+        narrower_widths = [0, *(shape.width for shape in self.shared)]
+        for shape, narrower in list(zip(self.shared, narrower_widths, strict=False))[::-1]:
+            alone.append(left[lengths[left] > shape.width])
+            left = left[len(alone[-1]) :]
+            own = int((lengths[left] > narrower).sum())
+            if own >= min(_FEWEST_SHARING, shape.slots):
+                own = max(own, shape.slots * 2)  # Shorter ones fill the gaps.
+                own = own if len(left) >= own + shape.slots else len(left)
+                shapes[shape], left = left[:own], left[own:]
+        return shapes, np.concatenate([*alone, left])
+
+    def with_room(
+        self, sentences: np.ndarray, lengths: np.ndarray, is_steered: bool
+    ) -> dict[Shape, np.ndarray]:
+        """In shapes that no translation outgrows."""
+        shapes = self.steered if is_steered else self.lone
+        places = np.searchsorted([shape.width for shape in shapes], lengths[sentences])
+        return {shapes[place]: sentences[places == place] for place in np.unique(places)}
 
 
 def dealt(sentences: np.ndarray, shape: Shape, devices: int) -> Iterator[Queue]:

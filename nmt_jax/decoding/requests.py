@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from nmt_jax.config import DecodeConfig
 from nmt_jax.config.decode import MAX_TOKENS
+from nmt_jax.decoding.batcher import NARROWEST
 from nmt_jax.decoding.pieces import Piece, make_piece
 from nmt_jax.decoding.queries import Query
 from nmt_jax.decoding.scorer import Pair
@@ -159,7 +160,8 @@ def _within_limit(
     prepared: Prepared, piece: Piece, ids: list[int], direction: Direction, config: DecodeConfig
 ) -> list[tuple[Piece, list[int]]]:
     """Cuts what is too long into its sentences, and those at commas or spaces."""
-    if len(ids) <= config.max_source_length or len(piece.text.strip()) <= 1:
+    is_one_character = len(piece.text.strip()) <= 1 and len(ids) <= NARROWEST
+    if len(ids) <= config.max_source_length or is_one_character:
         return [(piece, ids)]
     whole, kept = (0, len(piece.text)), [(x.start, x.end) for x in piece.wanted]
     spans = sentence_spans(piece.text)

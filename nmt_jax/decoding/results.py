@@ -44,6 +44,8 @@ class Hypothesis:
     confidence: float = 1.0  # The geometric mean of its tokens' probabilities.
     # If asked for: the characters of a word in the source, and of one in `text`.
     alignment: list[tuple[Span, Span]] = dataclasses.field(default_factory=list, repr=False)
+    # The warnings that are about one sentence, each with its characters in `text`.
+    flagged: list[tuple[str, Span]] = dataclasses.field(default_factory=list, repr=False)
 
 
 class Result(NamedTuple):
@@ -81,19 +83,18 @@ def _best_combinations(choices: list[list[Draft]], most: int) -> list[list[Draft
 
 
 def _join(prepared: Prepared, drafts: Sequence[Draft], config: DecodeConfig) -> Hypothesis:
-    remaining, warnings = iter(drafts), {"split"} if prepared.is_split else set()
-    parts = []
+    remaining, parts, faults = iter(drafts), [], []
     for piece in prepared.pieces:
         draft = next(remaining) if piece.query else None
-        if draft:
-            warnings.update(draft.warnings, checks.faults(piece.text, draft.text))
-        elif any(x.kind == Kind.UNSPELT for x in prepared.line.masked_in((piece.start, piece.end))):
-            warnings.add("copied")
+        faults.append(_faults(piece, draft, prepared))
         parts.append(_final(piece, draft, prepared, config))
     text, stretches = _with_gaps(prepared, parts)
     tagged = Edited(
         text, place_tags(prepared.line, text, stretches) if prepared.line.masked else ()
     )
+    warnings = {"split"} if prepared.is_split else set()
+    warnings.update(*faults)
+    places = zip(faults, stretches[1:], strict=False)
     is_trimmed = config.as_is and (prepared.is_split or not drafts) and not config.alignment
     score, log_prob = sum((x.score for x in drafts), 0.0), sum((x.log_prob for x in drafts), 0.0)
     return Hypothesis(
@@ -104,7 +105,15 @@ def _join(prepared: Prepared, drafts: Sequence[Draft], config: DecodeConfig) -> 
         sorted(warnings - {"short"} if "cut" in warnings else warnings),
         math.exp(log_prob / max(1, sum(len(draft.ids[1]) for draft in drafts))),
         _alignment(prepared, stretches, tagged) if config.alignment else [],
+        [(kind, tagged.moved(*place.target)) for kinds, place in places for kind in kinds],
     )
+
+
+def _faults(piece: Piece, draft: Draft | None, prepared: Prepared) -> list[str]:
+    if draft:
+        return [*draft.warnings, *checks.faults(piece.text, draft.text)]
+    masked = prepared.line.masked_in((piece.start, piece.end))
+    return ["copied"] * any(x.kind == Kind.UNSPELT for x in masked)
 
 
 def _final(

@@ -1,15 +1,14 @@
 """Which files are documents, and what each kind does."""
 
 import importlib
-import os
 from typing import Protocol
 
 from nmt_jax.errors import UserError
 from nmt_jax.storage import PathLike
-from nmt_jax.text.lines import read_text
+from nmt_jax.text.lines import ending, read_text
 
 # The module and the class for each ending. Their libraries are imported only when they are needed.
-_KINDS = {
+KINDS = {
     **dict.fromkeys((".po", ".pot"), ("gettext", "Catalogue")),
     ".srt": ("subtitles", "SubRip"),
     ".vtt": ("subtitles", "WebVtt"),
@@ -26,19 +25,19 @@ class Document(Protocol):
 
 
 def is_document(path: PathLike) -> bool:
-    return _ending(path) in _KINDS
-
-
-def _ending(path: PathLike) -> str:
-    return os.path.splitext(path)[1].lower()
+    return ending(path) in KINDS
 
 
 def read_document(path: PathLike) -> Document:
     if not is_document(path):
-        raise UserError(f"{path} must end in one of {', '.join(_KINDS)}.")
-    module, kind = _KINDS[_ending(path)]
+        raise UserError(f"{path} must end in one of {', '.join(KINDS)}.")
     text = read_text(path, MOST_BYTES)
     try:
-        return getattr(importlib.import_module(f"nmt_jax.formats.{module}"), kind)(text)
+        return parse_document(text, ending(path))
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
+
+
+def parse_document(text: str, kind: str) -> Document:
+    module, name = KINDS[kind]
+    return getattr(importlib.import_module(f"nmt_jax.formats.{module}"), name)(text)

@@ -1,25 +1,68 @@
-"""Gettext PO files. Entries with no translation get one, marked fuzzy."""
+"""Gettext PO files."""
 
 import contextlib
+import itertools
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from babel.core import UnknownLocaleError
 from babel.messages.plurals import get_plural
 
 from nmt_jax.errors import UserError, import_optional
-from nmt_jax.text.language_codes import language_of
+from nmt_jax.formats.columns import Wanted, choose, no_choice
+from nmt_jax.storage import PathLike
+from nmt_jax.text.language_codes import is_known, language_of
+from nmt_jax.text.lines import read_lines
 from nmt_jax.text.placeholders import SYNTAX
+
+_LINES_PARSED_AT_ONCE = 10_000
+
+
+def _parsed(text: str, lines_before: int = 0) -> Any:
+    polib = import_optional("polib", "documents")
+    try:
+        # With a line break, the text cannot be taken for a path.
+        return polib.pofile(text + "\n", encoding="utf-8", wrapwidth=0)
+    except OSError as error:
+        fault = re.sub(r"(?<=line )\d+", lambda line: str(int(line[0]) + lines_before), str(error))
+        raise UserError(f"{fault}.") from None
+
+
+def read_translated(path: PathLike, wanted: Wanted) -> Iterator[tuple[str, str]]:
+    """As a corpus: the entries that are translated, and not fuzzy."""
+    lines, done, is_reversed = read_lines(path), 0, False
+    while block := list(itertools.islice(lines, _LINES_PARSED_AT_ONCE)):
+        block += itertools.takewhile(str.strip, lines)  # To the end of an entry.
+        try:
+            catalogue = _parsed("\n".join(block), done)
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from None
+        if not done:
+            is_reversed = _is_reversed(catalogue.metadata.get("Language", ""), wanted, path)
+        done += len(block) + 1
+        for entry in catalogue.translated_entries():
+            forms = [form for _, form in sorted(entry.msgstr_plural.items())] or [entry.msgstr]
+            sources = filter(None, [entry.msgid, entry.msgid_plural])
+            for source, target in zip(sources, forms, strict=False):
+                yield (target, source) if is_reversed else (source, target)
+
+
+def _is_reversed(language: str, wanted: Wanted, path: PathLike) -> bool:
+    """Whether its translations are the sources. `language` is theirs, if the header has it."""
+    titles = ["msgid", "msgstr"]
+    if is_known(language) and not wanted.columns:
+        titles = ["the original", language]
+    if not (columns := choose(titles, wanted)):
+        raise no_choice(path, titles, wanted)
+    return columns[0] > columns[1]
 
 
 class Catalogue:
+    """As a document: entries with no translation get one, marked fuzzy."""
+
     def __init__(self, text: str) -> None:
-        polib = import_optional("polib", "documents")
-        try:
-            # With a line break, the text cannot be taken for a path.
-            self._file = polib.pofile(text + "\n", encoding="utf-8", wrapwidth=0)
-        except OSError as error:
-            raise UserError(f"{error}.") from None
+        self._file = _parsed(text)
         self._entries = [x for x in self._file if not x.obsolete and not _is_translated(x)]
         self.texts = [text for x in self._entries for text in (x.msgid, x.msgid_plural) if text]
 

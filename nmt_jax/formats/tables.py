@@ -1,138 +1,95 @@
-"""Tables as people save them: TSV, CSV with commas or semicolons, and Excel."""
+"""Tables as people save them, with titles, empty rows, and a header or none."""
 
 import collections
-import csv
 import itertools
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 from nmt_jax import storage
 from nmt_jax.errors import UserError, import_optional
+from nmt_jax.formats.columns import Wanted, choose, is_header, no_choice
+from nmt_jax.formats.delimited import Row, read_delimited
 from nmt_jax.storage import PathLike
-from nmt_jax.text import language_codes
-from nmt_jax.text.lines import read_lines
+from nmt_jax.text.lines import ending
 
-_SEPARATORS = "\t;,"
 _ROWS_SAMPLED, _MOST_ROWS_ABOVE_A_HEADER = 200, 10
-_TITLES = (
-    {"source", "src", "term", "source term", "original", "原文", "源语言", "术语"},
-    {"target", "tgt", "trg", "translation", "target term", "译文", "目标语言", "翻译"},
-)
 
 
-class Row(NamedTuple):
-    number: int  # Its line in the file.
-    cells: list[str]
+def read_pairs(
+    path: PathLike, wanted: Wanted, is_all: bool = False
+) -> Iterator[tuple[int, str, str]]:
+    """Each row's number, source and target. One of the two may be empty.
 
-    @property
-    def filled(self) -> list[int]:
-        return [column for column, cell in enumerate(self.cells) if cell]
+    `is_all` refuses a workbook that has more tables than the first.
+    """
+    if (kind := ending(path)) in (".xls", ".ods", ".numbers"):
+        raise UserError(f"{path}: save it as .xlsx or as CSV in UTF-8.")
+    is_excel = kind in (".xlsx", ".xlsm")
+    return _pairs(_sheet(path, is_all) if is_excel else read_delimited(path), wanted, path)
 
 
-def read_pairs(path: PathLike, languages: Sequence[str]) -> Iterator[tuple[int, str, str]]:
-    """Each row's number, source and target. One of the two may be empty."""
-    rows = (row for row in _rows(path) if any(row.cells))
-    sample = list(itertools.islice(rows, _ROWS_SAMPLED))
-    first, columns, width = _layout(sample, languages, path)
+def _pairs(rows: Iterator[Row], wanted: Wanted, path: PathLike) -> Iterator[tuple[int, str, str]]:
+    stripped = ((number, [cell.strip() for cell in cells]) for number, cells in rows)
+    sample = list(itertools.islice((row for row in stripped if any(row[1])), _ROWS_SAMPLED))
+    if not sample:
+        return
+    first, columns, width = _layout([cells for _, cells in sample], wanted, path)
+    header = sample[first - 1][1] if first else None
     for number, cells in itertools.chain(sample[first:], rows):
-        if any(cells[width:]):
-            raise UserError(
-                f"{path}, line {number} has more cells than the rows above. "
-                "Put quotation marks around a cell that has the separator in it."
-            )
-        source, target = (cells[column] if column < len(cells) else "" for column in columns)
-        yield number, source, target
+        if len(cells) != width:
+            if any(cell.strip() for cell in cells[width:]):
+                raise UserError(
+                    f"{path}, line {number} has more cells than the rows above. "
+                    "Put quotation marks around a cell that has the separator in it."
+                )
+            cells = cells + [""] * (width - len(cells))
+        source, target = cells[columns[0]].strip(), cells[columns[1]].strip()
+        if (source or target) and cells != header:  # Files that were joined repeat it.
+            yield number, source, target
 
 
 def _layout(
-    rows: list[Row], languages: Sequence[str], path: PathLike
-) -> tuple[int, Sequence[int], int]:
+    rows: list[list[str]], wanted: Wanted, path: PathLike
+) -> tuple[int, tuple[int, int], int]:
     """The first row of data, the source's and the target's column, and the number of columns."""
-    widest = [row.filled for row in rows if len(row.filled) > 1]
-    if rows and not widest:
+    filled = [tuple(n for n, cell in enumerate(cells) if cell) for cells in rows]
+    if max(map(len, filled)) < 2:
         raise UserError(
             f"{path} has one column. Separate the two by a tab, a comma or a semicolon."
         )
-    for index, row in enumerate(rows[:_MOST_ROWS_ABOVE_A_HEADER]):
-        if columns := _named_columns(row, languages):
-            return index + 1, columns, len(row.cells)
-    usual = collections.Counter(map(tuple, widest)).most_common(1)[0][0] if widest else (0, 1)
-    first = next((index for index, row in enumerate(rows) if len(row.filled) > 1), 0)
-    if len(usual) > 2:
-        raise UserError(
-            f"{path} has the columns {', '.join(filter(None, rows[first].cells))}. Keep two, or "
-            "title two of them `source` and `target`, or with the languages' codes."
-        )
-    is_header = rows and all(language_codes.is_known(x) for x in rows[first].cells if x)
-    return first + bool(is_header), usual, usual[-1] + 1
+    for index, cells in enumerate(rows[:_MOST_ROWS_ABOVE_A_HEADER]):
+        # Below rows like its own, a row of short words is data that happens to look like titles.
+        if is_header(cells, wanted) and filled[:index].count(filled[index]) < 3:
+            if not (columns := choose(cells, wanted)):
+                raise no_choice(path, cells, wanted)
+            return index + 1, columns, len(cells)
+    usual = collections.Counter(x for x in filled if len(x) > 1).most_common(1)[0][0]
+    first = next(index for index, own in enumerate(filled) if len(own) > 1)
+    width = max(usual[-1] + 1, min(len(cells) for cells in rows[first:]))
+    unnamed = ["?" * (n in usual) for n in range(width)]
+    if not (columns := choose(unnamed, wanted)):
+        raise no_choice(path, rows[first], Wanted(columns=wanted.columns))
+    return first, columns, width
 
 
-def _named_columns(row: Row, languages: Sequence[str]) -> list[int] | None:
-    columns = []
-    for titles, language in zip(_TITLES, languages, strict=True):
-        codes = [cell for cell in row.cells if language and language_codes.is_known(cell)]
-        named = language_codes.matches(language, codes) if codes else []
-        named += [cell for cell in row.cells if cell.lower() in titles]
-        columns += [row.cells.index(cell) for cell in named[:1]]
-    return columns if len(set(columns)) == 2 else None
-
-
-def _rows(path: PathLike) -> Iterator[Row]:
-    is_excel = str(path).lower().endswith(".xlsx")
-    for number, cells in _sheet(path) if is_excel else _delimited(path):
-        yield Row(number, [cell.strip() for cell in cells])
-
-
-def _sheet(path: PathLike) -> Iterator[tuple[int, list[str]]]:
+def _sheet(path: PathLike, is_all: bool) -> Iterator[Row]:
     openpyxl = import_optional("openpyxl", "documents")
     with storage.as_path(path).open("rb") as file:
         try:
-            sheet = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets[0]
+            sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
         except (zipfile.BadZipFile, KeyError):
             raise UserError(f"{path} is not an Excel workbook, or is damaged.") from None
-        for number, cells in enumerate(sheet.values, 1):
-            yield number, ["" if cell is None else str(cell) for cell in cells]
+        tables = list(filter(_has_table, sheets)) or sheets[:1]
+        if is_all and len(tables) > 1:
+            titles = ", ".join(sheet.title for sheet in tables)
+            raise UserError(f"{path} has tables on the sheets {titles}. Give each its own file.")
+        unescape = openpyxl.utils.escape.unescape  # A carriage return is stored as `_x000D_`.
+        for number, cells in enumerate(tables[0].values, 1):
+            yield number, ["" if cell is None else unescape(str(cell)) for cell in cells]
 
 
-def _delimited(path: PathLike) -> Iterator[tuple[int, list[str]]]:
-    lines = read_lines(path)
-    sample = list(itertools.islice(lines, _ROWS_SAMPLED))
-
-    def rows_parted(separator: str) -> int:
-        return sum(len(cells) > 1 for cells in csv.reader(sample, delimiter=separator))
-
-    if sample and sample[0].lower().startswith("sep="):  # Excel's own hint.
-        sample[0] = ""
-    try:
-        # Commas are common inside cells, so they must part more rows than the others.
-        separator = max(_SEPARATORS, key=lambda x: rows_parted(x) * (1 if x == "," else 1.5))
-        yield from _parted(itertools.chain(sample, lines), separator, path)
-    except csv.Error as error:
-        raise UserError(f"{path} is not a table: {error}.") from None
-
-
-def _parted(
-    lines: Iterable[str], separator: str, path: PathLike
-) -> Iterator[tuple[int, list[str]]]:
-    if separator == "\t":  # An unbalanced quotation mark is then text.
-        for number, line in enumerate(lines, 1):
-            yield number, [_unquoted(cell.strip()) for cell in line.split("\t")]
-        return
-    reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True)
-    for cells in reader:
-        if (
-            any(cell.count("\n") > 1 or cell.endswith("\n") for cell in cells)
-            and separator in cells[-1]
-        ):
-            raise UserError(
-                f"{path}: a quotation mark before line {reader.line_num} is not closed."
-            )
-        yield reader.line_num, cells
-
-
-def _unquoted(cell: str) -> str:
-    is_quoted = (
-        len(cell) > 1 and cell[0] == cell[-1] == '"' and '"' not in cell[1:-1].replace('""', "")
-    )
-    return cell[1:-1].replace('""', '"') if is_quoted else cell
+def _has_table(sheet: Any) -> bool:
+    sheet.reset_dimensions()  # Some programs state too few rows.
+    rows = itertools.islice(sheet.values, _ROWS_SAMPLED)
+    return any(len(cells) - cells.count(None) > 1 for cells in rows)

@@ -10,7 +10,7 @@ from nmt_jax import storage
 from nmt_jax.errors import UserError
 from nmt_jax.text import pair
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # In a model directory, beside the tokenizers' files.
 DESCRIPTION, WEIGHTS = "model.json", "weights.npz"
@@ -18,6 +18,10 @@ SHORTLIST = "shortlist.npz"  # A model is whole without it.
 # In a work directory.
 BEST_MODEL, CHECKPOINTS, CACHE, TENSORBOARD = "model", "checkpoints", "cache", "tensorboard"
 CONFIG, RECORD, METRICS = "config.json", "run.json", "metrics.jsonl"
+BUILT_IN, HELD_OUT = (
+    "built-in",
+    "held-out",
+)  # That corpus, and validation pairs that were split off.
 SPARE_DESCRIPTION = f"{CHECKPOINTS}/description"  # It keeps checkpoints usable without `model/`.
 FROZEN_WEIGHTS = f"{CHECKPOINTS}/frozen.npz"  # What the adapters in a LoRA run's checkpoints adapt.
 
@@ -44,7 +48,7 @@ def is_part_of_a_run(path: epath.Path, workdir: epath.Path) -> bool:
     if not path.is_relative_to(workdir) or path == workdir:
         return False
     first = path.relative_to(workdir).parts[0]
-    return first in (CONFIG, RECORD, METRICS, BEST_MODEL, CHECKPOINTS)
+    return first in (CONFIG, RECORD, METRICS, BEST_MODEL, CHECKPOINTS, HELD_OUT)
 
 
 def is_stored(name: str) -> bool:

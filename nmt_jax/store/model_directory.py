@@ -23,7 +23,7 @@ from nmt_jax.store.layout import (
     check_format_version,
 )
 from nmt_jax.store.weight_files import read_arrays, write_arrays
-from nmt_jax.text.languages import Languages
+from nmt_jax.text.languages import TARGET_TAG, Languages
 from nmt_jax.text.pair import Tokenizers
 from nmt_jax.text.renumbered import RenumberedPieces
 from nmt_jax.text.shortlist import Shortlist
@@ -176,9 +176,7 @@ def _languages(description: dict[str, Any], tokenizers: Tokenizers) -> Languages
     if not isinstance(tokenizers.source, RenumberedPieces):
         return Languages()
     # A Marian import of version 1, which took lines with or without a tag.
-    return dataclasses.replace(
-        Languages.tagged_in(tokenizers.source, ">>{target}<<"), optional=True
-    )
+    return dataclasses.replace(Languages.tagged_in(tokenizers.source, TARGET_TAG), optional=True)
 
 
 def _options(group: Any, stored: Any, directory: epath.Path) -> Any:

@@ -19,6 +19,11 @@ class Progress:
     skipped_in_a_row: int = 0
     validations: list[Validation] = dataclasses.field(default_factory=list)
     measure: str = ""  # A digest of how their BLEU was measured.
+    seconds: float = 0.0  # Spent so far, over all starts.
+    # What `train.time` has left room for. They are 0 in a run that has none.
+    planned_steps: int = 0
+    planned_interval: int = 0  # Between validations.
+    planned_seconds: float = 0.0  # The time that they are for.
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Progress":

@@ -9,6 +9,7 @@ from typing import Any
 import sentencepiece
 from sentencepiece import sentencepiece_model_pb2
 
+from nmt_jax.errors import UserError
 from nmt_jax.text.lines import chunks
 from nmt_jax.text.pair import Tokenizers
 from nmt_jax.text.published import PublishedPieces
@@ -60,10 +61,7 @@ def _with_pieces(tokenizer: Any, pieces: list[str], kept: Collection[str] = ()) 
     kept = {x for x in kept if x not in tokenizer.processor.normalize(x)}
     if not (pieces or kept):
         return tokenizer
-    model = parsed(tokenizer.model)
-    if tokenizer.processor.eos_id() < 0 and not isinstance(tokenizer, RenumberedPieces):
-        # The id that we gave it must not pass to a character.
-        model.pieces.add(piece=model.trainer_spec.eos_piece, type=model.SentencePiece.CONTROL)
+    model = _open_for_pieces(tokenizer)
     own, lowest = {x.piece for x in model.pieces}, min(x.score for x in model.pieces)
     for piece in pieces:
         if piece not in own:
@@ -76,6 +74,14 @@ def _with_pieces(tokenizer: Any, pieces: list[str], kept: Collection[str] = ()) 
         rebuilt = parsed(narrower.serialized_model_proto()).normalizer_spec
         model.normalizer_spec.precompiled_charsmap = rebuilt.precompiled_charsmap
     return _in_table(dataclasses.replace(tokenizer, model=model.SerializeToString()), pieces)
+
+
+def _open_for_pieces(tokenizer: Any) -> Any:
+    model = parsed(tokenizer.model)
+    if tokenizer.processor.eos_id() < 0 and not isinstance(tokenizer, RenumberedPieces):
+        # The id that we gave it must not pass to a new piece.
+        model.pieces.add(piece=model.trainer_spec.eos_piece, type=model.SentencePiece.CONTROL)
+    return model
 
 
 def _in_table(tokenizer: Any, pieces: Sequence[str]) -> Any:
@@ -93,7 +99,16 @@ def with_tags(tokenizers: Tokenizers, tags: Sequence[str]) -> Tokenizers:
         if isinstance(tokenizer, PublishedPieces):
             reserved = json.dumps([*tokenizer.reserved_ids, *tags]).encode()
             tokenizer = dataclasses.replace(tokenizer, reserved=reserved)
-        return _in_table(tokenizer, tags)
+        if isinstance(tokenizer, RenumberedPieces):
+            return _in_table(tokenizer, tags)
+        if isinstance(tokenizer, SentencePieces):
+            model = _open_for_pieces(tokenizer)
+            for tag in (tag for tag in tags if tag not in tokenizer.pieces):
+                model.pieces.add(piece=tag, type=model.SentencePiece.CONTROL)
+            return dataclasses.replace(tokenizer, model=model.SerializeToString())
+        if any(tokenizer.spellings(tokenizer.tag_ids(tag)) != [tag] for tag in tags):
+            raise UserError(f"The source's word list must have {' '.join(tags)} as whole words.")
+        return tokenizer
 
     source, target = tokenizers
     if not tags:

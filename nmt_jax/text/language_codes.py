@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 _MOST_LISTED = 8
+_NAMED_IN_THEIR_OWN = ("ar", "de", "es", "fr", "it", "ja", "ko", "nl", "pl", "pt", "ru", "tr")
 
 
 class Plain(NamedTuple):
@@ -26,12 +27,23 @@ def _tables() -> tuple[Any, Any, dict[str, str]]:
     )
 
 
+@functools.cache
+def _codes_by_name() -> dict[str, str]:
+    """In English, in Chinese, and in some languages' own words."""
+    from babel.core import Locale
+
+    names = {name: code for code, name in Locale("zh").languages.items()}
+    names |= {name.removesuffix("语") + "文": code for name, code in names.items()}
+    names |= {name.lower(): code for code, name in _tables()[2].items()}
+    return names | {Locale(code).languages[code].lower(): code for code in _NAMED_IN_THEIR_OWN}
+
+
 @functools.lru_cache(4096)
 def plain(code: str) -> Plain:
-    aliases, likely, names = _tables()
+    aliases, likely, _ = _tables()
     language, *parts = re.split("[-_]", code.strip(" <>_").removeprefix("2").lower())
-    if len(language) > 3:
-        language = next((k for k, name in names.items() if name.lower() == language), language)
+    if len(language) > 3 or not language.isascii():
+        language = _codes_by_name().get(language, language)
     language = aliases.get(language, language).partition("_")[0]
     for part in parts:
         if len(part) == 4:
@@ -47,9 +59,11 @@ def language_of(code: str) -> str:
 
 
 def is_known(code: str) -> bool:
-    """Whether it is a language's code or English name."""
-    is_code = re.fullmatch(r"[A-Za-z]{2}|[A-Za-z]{4,}|[A-Za-z]{2,3}(?:[-_][A-Za-z]{2,4})+", code)
-    return bool(is_code) and plain(code).language in _tables()[2]
+    """Whether it is a language's code or name. Three letters are too often a word, as is `id`."""
+    is_code = re.fullmatch(r"(?![A-Za-z]{3}$)[^\W\d_]{2,}|[A-Za-z]{2,3}(?:[-_]\w{2,4})+", code)
+    return (
+        bool(is_code) and code.lower() not in ("id", "no") and plain(code).language in _tables()[2]
+    )
 
 
 def english_name(code: str) -> str:

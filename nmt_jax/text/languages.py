@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from nmt_jax.errors import UserError
@@ -13,6 +13,7 @@ from nmt_jax.text.spelling import Spelling
 from nmt_jax.text.tokenizer import Tokenizer
 
 SIDES = ("source", "target")
+TARGET_TAG = ">>{target}<<"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,19 +55,31 @@ class Languages:
         fault = "is ambiguous: choose from" if found else "is not one of this model's. Nearest are"
         raise UserError(f"{option}={typed} {fault} {listed}.")
 
-    def including(self, side: str, typed: str) -> "Languages":
-        """For a model that is about to learn that language."""
-        known = getattr(self, side)
-        if not typed or language_codes.matches(typed, known):
+    def learning(self, directions: Collection[tuple[str, str]]) -> "Languages":
+        """For a model that is about to learn those. Several targets need a tag each."""
+        sources, targets = (
+            [x for x in dict.fromkeys(side) if x] for side in zip(*directions, strict=True)
+        )
+        languages = self._including("source", sources)
+        if len(targets) > 1 and not self.templates_of("target"):
+            languages = dataclasses.replace(languages, before=TARGET_TAG)
+        return languages._including("target", targets)
+
+    def _including(self, side: str, typed: Sequence[str]) -> "Languages":
+        known = dict(getattr(self, side))
+        if self.before and not (known or self.templates_of(side)):  # It reads any language.
             return self
-        if not re.fullmatch(r"[A-Za-z]\w*(-\w+)*", typed, re.ASCII):
-            raise UserError(f"data.{side}_language must be a code like de or zh-Hant, not {typed}.")
-        spelling = language_codes.english_name(typed) if self.is_prompt else typed
-        spelling = typed if spelling in known.values() else spelling
-        if self.before and not self.templates_of(side):  # It reads many languages, with no tag.
-            return self
-        # A model that cannot be told its language has one.
-        changed: Any = {side: (known if self.templates_of(side) else {}) | {typed: spelling}}
+        found = {code: language_codes.matches(code, known) for code in typed}
+        if not (self.before or self.start or all(found.values())):  # It forgets the others.
+            known = {code: known[code] for codes in found.values() for code in codes}
+        for code in (code for code in typed if not found[code]):
+            if not re.fullmatch(r"[A-Za-z]\w*(-\w+)*", code, re.ASCII):
+                raise UserError(
+                    f"data.{side}_language must be a code like de or zh-Hant, not {code}."
+                )
+            spelling = language_codes.english_name(code) if self.is_prompt else code
+            known[code] = code if spelling in known.values() else spelling
+        changed: Any = {side: known}
         return dataclasses.replace(self, **changed)
 
     def tags(self, side: str) -> list[str]:
@@ -102,6 +115,10 @@ class Direction:
     ) -> None:
         self.tokenizers, self.languages = tokenizers, languages
         codes = {s: languages.code(s, x, option_group) for s, x in zip(SIDES, typed, strict=True)}
+        for side, other in (SIDES, SIDES[::-1]):  # Between two languages, one tells the other.
+            rest = getattr(languages, side).keys() - {codes[other]}
+            if codes[other] and not codes[side] and len(rest) == 1:
+                codes[side] = rest.pop()
         self.spellings = Spelling(tokenizers.source), Spelling(tokenizers.target)
         self.codes = codes["source"], codes["target"]
         self.source_language = language_codes.language_of(codes["source"])
@@ -118,6 +135,10 @@ class Direction:
         self._before = ids(languages.before, tokenizers.source)
         self._after = ids(languages.after, tokenizers.source)
         self.start = ids(languages.start, tokenizers.target)
+
+    def between(self, typed: tuple[str, str]) -> "Direction":
+        """Another of the same model's, as a corpus names it."""
+        return Direction(self.tokenizers, self.languages, typed, "data.")
 
     def check(self, line: str) -> None:
         if self._complaint and not self.languages.header(line):

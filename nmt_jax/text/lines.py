@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import io
 import itertools
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
@@ -16,6 +17,7 @@ from nmt_jax.storage import PathLike
 
 MAX_LINE_CHARACTERS = 100_000
 _MAX_LINE_BYTES = 4 * MAX_LINE_CHARACTERS + 8
+PACKED = ("gz", "bz2", "xz", "zst")
 BYTE_ORDER_MARK = "\ufeff"
 
 
@@ -72,6 +74,12 @@ def _check_first_line(line: str, name: str) -> None:
         raise UserError(f"{name} is a WMT .sgm file. Give the text of its <seg> tags, one a line.")
 
 
+def ending(path: PathLike) -> str:
+    """What kind of file it is once unpacked: `.tsv` for `corpus.TSV.gz`."""
+    name = re.sub(rf"\.({'|'.join(PACKED)})$", "", os.fspath(path).lower())
+    return os.path.splitext(name)[1]
+
+
 @contextlib.contextmanager
 def open_unpacked(path: PathLike) -> Iterator[IO[bytes]]:
     """Opens a plain, gzip, bzip2, xz or zstd file."""
@@ -98,10 +106,14 @@ def read_text(path: PathLike, most_bytes: int) -> str:
     with open_unpacked(path) as stream:
         if len(content := stream.read(most_bytes + 1)) > most_bytes:
             raise UserError(f"{path} has over {most_bytes:,} bytes. Split it.")
+    return as_text(content, str(path))
+
+
+def as_text(content: bytes, name: str) -> str:
     try:
         return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError as error:
-        raise _not_utf_8(error, f"{path}, line {content.count(10, 0, error.start) + 1}") from None
+        raise _not_utf_8(error, f"{name}, line {content.count(10, 0, error.start) + 1}") from None
 
 
 def _not_utf_8(error: UnicodeDecodeError, where: str) -> UserError:

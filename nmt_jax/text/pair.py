@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from etils import epath
 
 from nmt_jax import storage
-from nmt_jax.config.run import DataConfig, TokenizerConfig
+from nmt_jax.config.data import DataConfig, TokenizerConfig
 from nmt_jax.errors import UserError
 from nmt_jax.text.characters import tidy_source
 from nmt_jax.text.published import PublishedPieces

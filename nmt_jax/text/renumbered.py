@@ -3,26 +3,18 @@
 import dataclasses
 import functools
 import json
-import re
 from collections.abc import Sequence
 
-from nmt_jax.errors import UserError, suggest
-from nmt_jax.text.subwords import SPACE_MARK, SentencePieces
+from nmt_jax.text.subwords import SPACE_MARK, TAG, SentencePieces, split_tag
 from nmt_jax.text.tokenizer import SpecialIds
 from nmt_jax.threads import usable_cores
 
-_TAG = re.compile(r">>.*?<<")
 # OPUS-MT's training text had these in ASCII, so its models have not learned them.
 _OPUS_MT_PUNCTUATION = str.maketrans(
     dict.fromkeys("“”《》「」", '"')
     | dict(zip("，、∶：；？！（）【】〈〉’～％━", ",,::;?!()[]<>'~%-", strict=True))
     | {"。": ". ", "．": ". ", "…": "..."}
 )
-
-
-def _split_tag(line: str) -> tuple[str, str]:
-    tag = _TAG.match(line.lstrip())
-    return (tag[0], line.lstrip()[tag.end() :]) if tag else ("", line)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,23 +43,15 @@ class RenumberedPieces(SentencePieces):
         return {piece: id for id, piece in enumerate(self.pieces) if id not in (self.bos, self.eos)}
 
     @functools.cached_property
-    def _tags(self) -> list[str]:
-        return list(filter(_TAG.fullmatch, self.pieces))
-
-    def split_header(self, line: str) -> tuple[str, str]:
-        tag, text = _split_tag(line)
-        if tag in self._ids:
-            return tag, text
-        if self._tags and re.fullmatch(r">>\w+<<", tag):
-            raise UserError(f"This model has no language tag {tag}.{suggest(tag, self._tags)}")
-        return super().split_header(line)
+    def _tags(self) -> dict[str, int]:
+        return {piece: id for piece, id in self._ids.items() if TAG.fullmatch(piece)}
 
     def tidy(self, source: str) -> str:
         source = super().tidy(source)
         return source.translate(_OPUS_MT_PUNCTUATION).rstrip() if self.is_opus_mt else source
 
     def _cut(self, lines: Sequence[str]) -> list[list[int]]:
-        parts = list(map(_split_tag, lines))
+        parts = list(map(split_tag, lines))
         for tag in {tag for tag, _ in parts}:
             self.split_header(tag)  # Refuses one that the model lacks.
         cut = self.processor.encode([x for _, x in parts], out_type=str, num_threads=usable_cores())
@@ -87,7 +71,7 @@ class RenumberedPieces(SentencePieces):
 
     @functools.cached_property
     def _control_ids(self) -> set[int]:
-        return {self.bos, *(self._ids[tag] for tag in self._tags)}
+        return {self.bos, *self._tags.values()}
 
     def blank_ids(self) -> list[int]:
         return [self.unk, *super().blank_ids()]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nmt_jax.arrays.sentences import Sentences
 from nmt_jax.text.languages import Direction
 
 MOST_PAIRS = 50_000  # That one is made from.
@@ -100,9 +101,4 @@ class _Counts:
 
 def _incidence(sentences: Ids, size: int) -> Any:
     """[sentences, tokens], sparse: 1 where a sentence has a token."""
-    from scipy import sparse
-
-    distinct = [set(ids) for ids in sentences]
-    tokens = np.fromiter(itertools.chain.from_iterable(distinct), np.int32)
-    starts = np.cumsum([0, *map(len, distinct)])
-    return sparse.csr_array((np.ones_like(tokens), tokens, starts), (len(distinct), size))
+    return Sentences.from_lists(sentences).counts(size).sign()

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import sentencepiece
 
-from nmt_jax.errors import UserError
+from nmt_jax.errors import UserError, suggest
 from nmt_jax.text.characters import LINE_BREAK
 from nmt_jax.text.scripts import is_spaced_letter
 from nmt_jax.text.tokenizer import SpecialIds, Tokenizer
@@ -25,7 +25,13 @@ _ESCAPE = "\ufdd0"
 _ESCAPES = {SPACE_MARK: _ESCAPE + "\ufdd1", _ESCAPE: _ESCAPE + _ESCAPE}
 _UNESCAPES = {escaped: character for character, escaped in _ESCAPES.items()}
 _REPLACEMENT = "\ufffd"
+TAG = re.compile(r">>.*?<<")
 _RESERVED_PIECES = 256 + 3  # Bytes, and the special tokens.
+
+
+def split_tag(line: str) -> tuple[str, str]:
+    tag = TAG.match(line.lstrip())
+    return (tag[0], line.lstrip()[tag.end() :]) if tag else ("", line)
 
 
 def _escape(line: str) -> str:
@@ -56,7 +62,28 @@ class SentencePieces(Tokenizer):
         eos = eos if eos >= 0 else len(self.processor)
         return SpecialIds(self.processor.unk_id(), bos if bos >= 0 else eos, eos)
 
+    @functools.cached_property
+    def _tags(self) -> dict[str, int]:
+        """Language tags that were added to the model. No text spells them."""
+        found = ((piece, id) for id, piece in enumerate(self.pieces) if TAG.fullmatch(piece))
+        return {piece: id for piece, id in found if self.processor.is_control(id)}
+
+    def split_header(self, line: str) -> tuple[str, str]:
+        tag, text = split_tag(line)
+        if tag in self._tags:
+            return tag, text
+        if self._tags and re.fullmatch(r">>\w+<<", tag):
+            raise UserError(f"This model has no language tag {tag}.{suggest(tag, self._tags)}")
+        return super().split_header(line)
+
     def _cut(self, lines: Sequence[str]) -> list[list[int]]:
+        if not self._tags:
+            return self._cut_text(lines)
+        parts = [x if (x := split_tag(line))[0] in self._tags else ("", line) for line in lines]
+        cut = zip(parts, self._cut_text([text for _, text in parts]), strict=True)
+        return [[self._tags[tag], *ids] if tag else ids for (tag, _), ids in cut]
+
+    def _cut_text(self, lines: Sequence[str]) -> list[list[int]]:
         texts = list(map(_escape, lines) if self.lossless else lines)
         return self.processor.encode(texts, num_threads=usable_cores())
 
@@ -113,7 +140,7 @@ class SentencePieces(Tokenizer):
 
     @functools.cached_property
     def _control_ids(self) -> set[int]:
-        return {self.special.unk, self.special.bos, self.processor.pad_id()}
+        return {self.special.unk, self.special.bos, self.processor.pad_id(), *self._tags.values()}
 
     def blank_ids(self) -> list[int]:
         return [id for id, text in enumerate(self._spellings()) if text.isspace()]

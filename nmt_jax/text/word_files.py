@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import yaml
 
-from nmt_jax.config.run import TokenizerConfig
+from nmt_jax.config.data import TokenizerConfig
 from nmt_jax.errors import UserError
 from nmt_jax.storage import PathLike
 from nmt_jax.text.bpe import END_OF_WORD, BytePairCodes

@@ -10,7 +10,7 @@ import numpy as np
 from nmt_jax.arrays import aligned
 from nmt_jax.config import Config
 from nmt_jax.data.corpus import Corpus
-from nmt_jax.data.token_cache import tidied
+from nmt_jax.data.sieve import tidied
 from nmt_jax.models.seq2seq import NEVER
 from nmt_jax.models.weights import Arrays
 from nmt_jax.store.model_directory import StoredModel
@@ -26,15 +26,18 @@ _SIDE_OF = {"source_table": 0, "target_table": 1, "output_table": 1, "output_bia
 _ROWS_MEASURED = 20_000
 
 
+def tagged_tokenizers(tokenizers: Tokenizers, old: Languages, new: Languages) -> Tokenizers:
+    before, after = ({tag for side in SIDES for tag in x.tags(side)} for x in (old, new))
+    return extending.with_tags(tokenizers, sorted(after - before))
+
+
 def extended_tokenizers(
     first: StoredModel, languages: Languages, corpus: Corpus, config: Config
 ) -> Tokenizers:
     """With a tag for each new language, and the corpus's characters."""
-    old_tags = {tag for side in SIDES for tag in first.languages.tags(side)}
-    tags = sorted({tag for side in SIDES for tag in languages.tags(side)} - old_tags)
-    tagged = tokenizers = extending.with_tags(first.tokenizers, tags)
+    tagged = tokenizers = tagged_tokenizers(first.tokenizers, first.languages, languages)
     if config.data.add_characters:
-        rows = itertools.chain(*(corpus.rows(files, keep_long=True) for files in corpus.train))
+        rows = itertools.chain.from_iterable(map(corpus.rows, corpus.train))
         parts = (tidied(part, tagged.source, config) for part in chunks(rows, 4096))
         tokenizers = extending.with_characters(tagged, itertools.chain.from_iterable(parts))
     for side in SIDES:

@@ -12,6 +12,7 @@ from nmt_jax.config import Config, Settings, build, flatten, recipes
 from nmt_jax.config.options import distinctive_settings
 from nmt_jax.data.corpus import Corpus, locate_corpus
 from nmt_jax.data.sample import EncodedSample
+from nmt_jax.data.survey import Survey
 from nmt_jax.errors import UserError
 from nmt_jax.store import layout
 from nmt_jax.store.checkpoints import Checkpoints
@@ -21,7 +22,8 @@ from nmt_jax.text.languages import Direction, Languages
 from nmt_jax.text.pair import make_tokenizers, read_tokenizer
 from nmt_jax.text.shortlist import Shortlist
 from nmt_jax.training import record as records
-from nmt_jax.training.first_model import extended_tokenizers
+from nmt_jax.training.budget import recipe_in_time
+from nmt_jax.training.first_model import extended_tokenizers, tagged_tokenizers
 from nmt_jax.training.record import Record
 
 log = logging.getLogger(__name__)
@@ -32,12 +34,16 @@ _FROM_THE_CORPUS = ("decode.max_length_ratio", "decode.sentences_at_once")
 @dataclasses.dataclass(frozen=True)
 class Plan:
     config: Config
-    corpus: Corpus
-    direction: Direction
+    survey: Survey
+    direction: Direction  # That of the first corpus.
     licence: str
     record: Record
     last_start: Settings | None = None  # The options that a resumed run had.
     shortlist: Shortlist | None = None  # A new run's is made from its token cache.
+
+    @property
+    def corpus(self) -> Corpus:
+        return self.survey.corpus
 
     @property
     def model(self) -> StoredModel:
@@ -69,7 +75,7 @@ def make_plan(chosen: Settings, workdir: epath.Path) -> Plan:
 
 def _check_nothing_in_the_way(workdir: epath.Path) -> None:
     names = layout.CONFIG, layout.BEST_MODEL, layout.DESCRIPTION, layout.CHECKPOINTS, layout.METRICS
-    for name in names:
+    for name in (*names, layout.HELD_OUT):
         if (workdir / name).exists():
             raise UserError(
                 f"{workdir} has a {name} but no {layout.RECORD} of ours. Use a new --workdir."
@@ -87,37 +93,42 @@ def _new_run(chosen: Settings, workdir: epath.Path) -> Plan:
     # Faults in the options and in tokenizer files are reported before the corpus is read.
     draft = recipes.complete(chosen, recipes.RECIPES[0], inherited)
     _check_tokenizers_and_weights(draft, first)
-    languages = first.languages if first else Languages()
-    languages = languages.including("source", draft.data.source_language)
-    languages = languages.including("target", draft.data.target_language)
-    corpus = locate_corpus(draft.data, workdir, draft.data.check_pairing)
+    corpus = locate_corpus(draft.data, workdir)
+    known = first.languages if first else Languages()
+    languages = known.learning([part.languages for part in corpus.train])
     _check_inputs_are_safe(draft, corpus, workdir)
-    digests, pairs = corpus.digests, corpus.survey.pairs
+    survey = Survey(corpus, draft.data.check_pairing and not corpus.built_in)
+    digests, pairs = corpus.digests, survey.pairs
 
-    config = recipes.complete(chosen, _recipe(corpus, pairs), inherited)
+    recipe, is_fitted = _recipe(corpus, pairs), bool(draft.train.time) and not first
+    if is_fitted:
+        recipe = recipe_in_time(recipe, chosen, survey, draft.train.seconds)
+    config = recipes.complete(chosen, recipe, inherited)
     _announce(config, corpus, pairs)
     tokenizers = (
         extended_tokenizers(first, languages, corpus, config)
         if first
-        else make_tokenizers(config.data, corpus.survey.sample)
+        else tagged_tokenizers(make_tokenizers(config.data, survey.sample), known, languages)
     )
-    direction = Direction(tokenizers, languages, config.data.languages, "data.")
-    sample = EncodedSample(corpus, direction, config)
+    direction = Direction(tokenizers, languages, corpus.train[0].languages, "data.")
+    sample = EncodedSample(survey, direction, config)
     sample.check_tokenizers_fit()
     config = _with_defaults(config, sample.decoding_defaults(), chosen)
     identity = records.identity_of_run(config)
-    record = Record(sorted(chosen), inherited, digests, pairs, identity, first_weights, teacher)
-    return Plan(config, corpus, direction, first.licence if first else "", record)
+    origins = first_weights, teacher, recipe._asdict() if is_fitted else None
+    record = Record(sorted(chosen), inherited, digests, pairs, identity, *origins)
+    return Plan(config, survey, direction, first.licence if first else "", record)
 
 
 def _resumed_run(chosen: Settings, workdir: epath.Path, record: Record) -> Plan:
     last_start = records.read_settings(workdir)
     _check_same_origins(chosen, last_start, record, workdir)
     draft = recipes.complete(chosen, recipes.RECIPES[0], record.inherited)
-    corpus = locate_corpus(draft.data, workdir, check_pairing=False)
-    records.check_unchanged(record.corpus, corpus.digests, workdir)
+    corpus = locate_corpus(draft.data, workdir)
+    records.check_same_corpus(record.corpus, corpus.digests, workdir)
 
-    afresh = recipes.complete(chosen, _recipe(corpus, record.pairs), record.inherited)
+    recipe = recipes.Recipe(**record.recipe) if record.recipe else _recipe(corpus, record.pairs)
+    afresh, survey = recipes.complete(chosen, recipe, record.inherited), Survey(corpus)
     config = records.keep_earlier_defaults(afresh, last_start, {*chosen, *record.chosen})
     identity = records.identity_of_run(config)
     records.check_unchanged(record.identity, identity, workdir)
@@ -125,14 +136,14 @@ def _resumed_run(chosen: Settings, workdir: epath.Path, record: Record) -> Plan:
     _announce_kept_defaults(config, afresh)
 
     model = load_run_description(workdir)
-    direction = Direction(model.tokenizers, model.languages, config.data.languages, "data.")
+    direction = Direction(model.tokenizers, model.languages, corpus.train[0].languages, "data.")
     if all(name in last_start and name not in record.chosen for name in _FROM_THE_CORPUS):
         defaults = {name: last_start[name] for name in _FROM_THE_CORPUS}
     else:
-        defaults = EncodedSample(corpus, direction, config).decoding_defaults()
+        defaults = EncodedSample(survey, direction, config).decoding_defaults()
     record = dataclasses.replace(record, chosen=sorted(chosen), identity=identity)
     config = _with_defaults(config, defaults, chosen)
-    return Plan(config, corpus, direction, model.licence, record, last_start, model.shortlist)
+    return Plan(config, survey, direction, model.licence, record, last_start, model.shortlist)
 
 
 def _recipe(corpus: Corpus, pairs: int) -> recipes.Recipe:

@@ -10,6 +10,7 @@ from etils import epath
 
 from nmt_jax import storage
 from nmt_jax.config import Config, Settings, build, flatten
+from nmt_jax.config.options import parse_settings
 from nmt_jax.errors import UserError
 from nmt_jax.store import layout
 
@@ -17,18 +18,27 @@ _TOKENIZER = ("data.vocab_size", "data.source.*", "data.target.*", "data.tidy_so
 _TOKENS = (
     *("data.max_length*", "data.*_language", "data.add_characters", *_TOKENIZER),
     *("model.*positions", "model.tie_embeddings"),
+    *("data.columns", "data.clean", "data.both_directions", "data.back_translated"),
 )
 _RUN = (
-    *("model.*", *_TOKENS, "seed", "data.weights"),
+    *("model.*", *_TOKENS, "seed", "data.weights", "data.language_temperature"),
     *("optimizer.name", "optimizer.relative", "train.lora_rank"),
 )
 _FILES = ("*.sentencepiece", "*.vocabulary", "*.bpe_codes", "*.bpe_vocabulary")
 _RECIPE = (
-    *("size", "model.*", "data.vocab_size", "data.tidy_sources", "optimizer.*", "schedule.*"),
+    *("size", "model.*", "optimizer.*", "schedule.*"),
+    *("data.vocab_size", "data.tidy_sources", "data.clean"),
     *("train.r_drop", "train.batch_*", "train.label_smoothing", "train.average_rate"),
 )
-# What runs of version 1 did, for the options that they lacked.
-_VERSION_1 = {"data.tidy_sources": False, "optimizer.relative": False, "train.lora_rank": 0}
+_LENGTH = {"train.max_steps", "train.max_epochs"}
+# What runs of earlier versions did, for the options that they lacked.
+_EARLIER: Settings = {
+    **dict.fromkeys(("data.tidy_sources", "data.clean", "data.both_directions"), False),
+    "optimizer.relative": False,
+    "train.lora_rank": 0,
+    "data.back_translated": [],
+    "data.language_temperature": 1.0,
+}
 
 
 class Change(NamedTuple):
@@ -50,6 +60,7 @@ class Record:
     identity: Settings
     first_weights: str = ""  # A digest of that model's.
     teacher: str = ""  # A digest of the teacher's.
+    recipe: Settings | None = None  # The one that `train.time` chose.
     changes: list[Change] = dataclasses.field(default_factory=list)
 
     def write(self, workdir: epath.Path) -> None:
@@ -86,7 +97,7 @@ def read_settings(workdir: epath.Path) -> Settings:
     if not (workdir / layout.CONFIG).exists():
         raise UserError(f"{workdir} lacks {layout.CONFIG}, which a run needs to resume.")
     stored = storage.read_json(workdir / layout.CONFIG)
-    return _VERSION_1 | flatten(stored)
+    return parse_settings(Config, _EARLIER | flatten(stored))
 
 
 def _matching(names: Collection[str], patterns: Collection[str]) -> list[str]:
@@ -125,15 +136,21 @@ def identity_of_run(config: Config) -> Settings:
 
 def check_unchanged(earlier: Settings, now: Settings, workdir: epath.Path) -> None:
     for name, value in now.items():
-        before = earlier.get(name, _VERSION_1.get(name, None if " x " in name else value))
+        before = earlier.get(name, _EARLIER.get(name, None if " x " in name else value))
         if value != before:
-            is_file = name.startswith("data.") and name != "data.weights"
+            is_file = bool(_matching([name], _FILES))
             change = (
                 f"other contents in {name}"
-                if is_file and isinstance(value, list)
+                if is_file and value
                 else f"{name} = {before}, not {value}"
             )
             raise other_run(workdir, change)
+
+
+def check_same_corpus(earlier: Settings, now: Settings, workdir: epath.Path) -> None:
+    for name in earlier | now:
+        if earlier.get(name) != now.get(name):
+            raise other_run(workdir, f"other contents in {name}")
 
 
 def other_run(workdir: epath.Path, difference: str) -> UserError:
@@ -148,6 +165,8 @@ def keep_earlier_defaults(config: Config, earlier: Settings, chosen: Collection[
     `chosen` has the options that the user set, now or then.
     """
     kept = set(_matching(earlier, _RECIPE)) - set(chosen)
+    if _LENGTH.isdisjoint(chosen) and earlier.get("train.time", "") == config.train.time == "":
+        kept |= _LENGTH
     return build(Config, flatten(config) | {name: earlier[name] for name in kept})
 
 

@@ -10,7 +10,7 @@ from etils import epath
 from nmt_jax import storage
 from nmt_jax.errors import UserError
 from nmt_jax.interop.huggingface.family import Options
-from nmt_jax.text.languages import Languages
+from nmt_jax.text.languages import TARGET_TAG, Languages
 from nmt_jax.text.pair import Tokenizers
 from nmt_jax.text.renumbered import RenumberedPieces
 from nmt_jax.text.subwords import read_sentencepieces
@@ -47,7 +47,7 @@ def read(directory: epath.Path, options: Options, sizes: tuple[int, int]) -> Tok
 
 
 def languages(tokenizers: Tokenizers, options: Options) -> Languages:
-    tagged = Languages.tagged_in(tokenizers.source, ">>{target}<<")
+    tagged = Languages.tagged_in(tokenizers.source, TARGET_TAG)
     # OPUS-MT's longer codes can stand for whole groups of languages.
     codes = (str(options.get(f"{side}_lang")) for side in ("source", "target"))
     source, target = ({x: x} if re.fullmatch("[a-z]{2}", x) else {} for x in codes)

@@ -1,0 +1,84 @@
+"""The recipe that makes the most of `train.time` on this machine."""
+
+import itertools
+import math
+import statistics
+import time
+
+import jax
+import jax.numpy as jnp
+
+from nmt_jax import hardware
+from nmt_jax.config import Settings, recipes
+from nmt_jax.config.recipes import Recipe
+from nmt_jax.data.survey import Survey
+
+_SHARE_OF_PEAK = 0.35  # That a whole run reaches. It only chooses the size; the length is timed.
+_BYTES_IN_A_TOKEN = 4
+_TOKENS_FOR_EACH_WEIGHT = 10  # With fewer, a smaller model that reads more gets further.
+_LONGEST = 4  # Times the recipe's own length. Beyond it a model only overfits.
+_FEW_EPOCHS = 3
+_FEWEST_UPDATES, _UPDATES = 2000, 8000  # Larger batches pay only where there is time for so many.
+
+
+def recipe_in_time(own: Recipe, chosen: Settings, survey: Survey, seconds: float) -> Recipe:
+    """`own` is the recipe for the corpus, whose model is the largest that it can fill."""
+    sample = survey.sample[:: 1 + len(survey.sample) // 5000]
+    pair_tokens = (
+        1
+        + statistics.fmean(max(len(x.encode()) for x in row) for row in sample) / _BYTES_IN_A_TOKEN
+    )
+    operations = _SHARE_OF_PEAK * _operations_a_second() * seconds
+    return fitted_recipe(own, chosen, operations, survey.pairs * pair_tokens)
+
+
+def fitted_recipe(own: Recipe, chosen: Settings, operations: float, epoch_tokens: float) -> Recipe:
+    # A model that is small for its corpus still needs more pieces than a small corpus would.
+    smaller = [
+        row._replace(vocab_size=above.vocab_size)
+        for row, above in itertools.pairwise(recipes.RECIPES)
+        if above.pairs <= own.pairs and above.transformer != row.transformer
+    ]
+    smallest, *larger = [*smaller, own]
+    recipe = smallest
+    for row in larger:
+        if operations >= 6 * _TOKENS_FOR_EACH_WEIGHT * _weights(row, chosen) ** 2:
+            recipe = row
+    tokens = operations / (6 * _weights(recipe, chosen))
+    # Regularisation slows learning, and pays only in a run that reads its corpus often.
+    epochs = tokens / epoch_tokens
+    most_dropout = 1 if epochs > recipes.SHORT_RUN_EPOCHS else 0.1 if epochs > _FEW_EPOCHS else 0
+    epochs = min(epochs, _LONGEST * own.epochs or math.inf)
+    tokens = epochs * epoch_tokens
+    batch = max(tokens / _UPDATES, min(tokens / _FEWEST_UPDATES, hardware.current().busy_batch))
+    return recipe._replace(
+        batch_tokens=min(max(1 << round(math.log2(max(batch, 1))), 1024), 32_768),
+        dropout=min(own.dropout, most_dropout),
+        r_drop=own.r_drop * (epochs > 2 * recipes.SHORT_RUN_EPOCHS),
+        epochs=_LONGEST * own.epochs,
+        steps=_LONGEST * own.steps,
+    )
+
+
+def _weights(recipe: Recipe, chosen: Settings) -> int:
+    """About those that each token is multiplied by."""
+    config = recipes.complete(chosen, recipe)
+    sides = config.model.encoder, config.model.decoder
+    layers = sum(
+        x.layers * x.width * (4 * attentions * x.width + 2 * x.feed_forward)
+        for attentions, x in enumerate(sides, 1)
+    )
+    return layers + config.data.vocab_size * config.model.decoder.width
+
+
+def _operations_a_second() -> float:
+    """In large matrix products, on all the devices of the run."""
+    size, dtype = hardware.current().timed_product_size, hardware.compute_dtype("auto")
+    square, matrix = jax.jit(lambda x: x @ x), jnp.full((size, size), 1 / size, dtype)
+    square(matrix).block_until_ready()
+    count, start = 0, time.perf_counter()
+    while time.perf_counter() < start + 0.5:
+        count, matrix = count + 1, square(matrix).block_until_ready()
+    rate = 2 * size**3 * count / (time.perf_counter() - start)
+    is_shared = hardware.current().is_host_memory  # A host's CPU devices share its cores.
+    return rate * (jax.process_count() if is_shared else jax.device_count())

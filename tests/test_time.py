@@ -1,0 +1,103 @@
+"""Estimates of a run's end, `train.time` and `--dry_run`. The clocks here are made up."""
+
+import itertools
+import json
+import re
+import shutil
+import types
+
+import hypothesis
+import pytest
+from helpers import assert_close, corpus, last_weights, metrics, run, train, train_command
+from hypothesis import strategies as st
+
+from nmt_jax import UserError
+from nmt_jax.config import Config, build, recipes
+from nmt_jax.training import loop, pace
+from nmt_jax.training.budget import fitted_recipe
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Only updates take time: as many seconds as `clock.costs` gives for each in turn."""
+    clock, make_step = types.SimpleNamespace(now=0.0, costs=itertools.repeat(1.0)), loop.make_step
+
+    def timed_step(*arguments):
+        def update(*inputs):
+            clock.now += next(clock.costs)
+            return step(*inputs)
+
+        update.lower = (step := make_step(*arguments)).lower
+        return update
+
+    reading = types.SimpleNamespace(monotonic=lambda: clock.now, perf_counter=lambda: clock.now)
+    for module in ("loop", "pace", "start"):
+        monkeypatch.setattr(f"nmt_jax.training.{module}.time", reading)
+    monkeypatch.setattr(loop, "make_step", timed_step)
+    return clock
+
+
+def test_a_timed_run_keeps_time_as_the_machine_slows_and_resumes_exactly(clock, tmp_path):
+    settings = corpus(tmp_path) | {
+        "train.time": "2m",
+        "train.max_steps": 1000,
+        "train.log_every": 20,
+    }
+    settings |= {"train.validate_every": 50}
+    clock.costs = itertools.chain([1.0] * 20, itertools.repeat(1.5))
+    assert train(tmp_path / "run", settings).status == 0
+    assert clock.now == pytest.approx(120, rel=0.03)
+    assert (
+        metrics(tmp_path / "run")[-1]["learning_rate"]
+        < 0.05 * metrics(tmp_path / "run")[1]["learning_rate"]
+    )
+    assert "raise train.time" in train(tmp_path / "run", settings).err
+
+    shutil.rmtree(tmp_path / f"run/checkpoints/{metrics(tmp_path / 'run')[-1]['step']}")
+    for name, cost in (("fast", 0.1), ("slow", 9.0)):
+        clock.costs = itertools.repeat(cost)
+        assert (
+            "from step 50"
+            in train(shutil.copytree(tmp_path / "run", tmp_path / name), settings).err
+        )
+    assert_close(last_weights(tmp_path / "fast"), last_weights(tmp_path / "slow"))
+    assert json.loads((tmp_path / "run/run.json").read_text())["recipe"]["transformer"] == "tiny"
+
+
+def test_a_dry_run_reports_and_leaves_nothing(clock, tmp_path):
+    settings = corpus(tmp_path / "data") | {
+        "train.max_steps": 259_200,
+        "train.validate_every": 10**6,
+    }
+    log = run(*train_command(tmp_path / "run", settings), "--dry_run").err
+    assert "Recipe for 200 pairs" in log and "kept 190 pairs" in log
+    assert "should end in 3.0 days" in log and "--config.train.time" in log
+    assert [path.name for path in tmp_path.iterdir()] == ["data"]
+
+
+def test_every_record_in_the_log_says_when_the_run_ends(clock, tmp_path):
+    log = train(tmp_path / "run", corpus(tmp_path) | {"train.log_every": 1}).err
+    left = list(map(int, re.findall(r"tokens/s; ends in (\d+) s, at \d\d:\d\d", log)))
+    assert [x - left[2] for x in left[:3]] == [2, 1, 0] and left[3] == 0
+
+
+@hypothesis.given(st.integers(100, 10**8), st.floats(11, 20))
+@hypothesis.settings(max_examples=15)
+def test_more_time_never_gets_a_smaller_model_nor_a_larger_one_than_the_corpus(pairs, digits):
+    own, sizes = recipes.recipe_for(pairs), list(recipes.TRANSFORMERS)
+    less, more = (fitted_recipe(own, {}, 10**x, 20 * pairs) for x in (digits, digits + 1))
+    assert (
+        sizes.index(less.transformer)
+        <= sizes.index(more.transformer)
+        <= sizes.index(own.transformer)
+    )
+    assert less.dropout <= own.dropout and 1024 <= less.batch_tokens <= 32_768
+
+
+def test_times_are_read_as_people_type_them():
+    for typed in ("90m", "1h30m", "1.5h", "90 minutes", "1H 30Min", "5400s"):
+        assert build(Config, {"train.time": typed}).train.seconds == 5400
+    for typed in ("90", "0m", "-5m", "1:30", "1h30", "2 months"):
+        with pytest.raises(UserError, match="must be like 90m"):
+            build(Config, {"train.time": typed})
+    assert list(map(pace.duration, (59, 5400, 9000))) == ["59 s", "90 min", "2.5 h"]
