@@ -2,17 +2,14 @@
 
     python train.py --config=configs/multi30k.py[:fast|best|rnn|student] [--config.data.dir=DIR]
 
-Times are on one AMD EPYC core, and BLEU is on test 2016.
-
-fast  Transformer tiny, 8 epochs: 11 minutes, 40.3 BLEU.
-      With --config.train.max_epochs=25, which brings R-Drop: 99 minutes on a slower EPYC,
-      42.5 BLEU.
-best  A wider Transformer with R-Drop, 50 epochs, meant for a GPU: 43.0 BLEU.
-rnn   The conditional GRU with R-Drop, 18 epochs: 92 minutes on a slower EPYC, 40.6 BLEU.
+fast     Transformer tiny, 8 epochs. --config.train.max_epochs=25 also brings R-Drop.
+best     A wider Transformer with R-Drop, 50 epochs, meant for a GPU.
+rnn      The conditional GRU with R-Drop, 18 epochs.
 student  As fast, in a shape that decodes faster, for --config.teacher=DIR.
 
 The corpus is downloaded unless data.dir names a folder with its raw/ and tok/. For cased text, add
---config.data.dataset=multi30k/raw --config.train.bleu_tokenizer=13a. See docs/results.md.
+--config.data.dataset=multi30k/raw --config.train.bleu_tokenizer=13a.
+docs/results.md has times and scores.
 """
 
 from ml_collections import ConfigDict
@@ -29,8 +26,7 @@ _FAST: Settings = {
 RECIPES: dict[str, Settings] = {
     "fast": _FAST,
     "best": {
-        "model.width": 256,
-        "model.feed_forward": 1024,
+        "size": "mini",
         "model.dropout": 0.3,
         "data.vocab_size": 8000,
         "optimizer.learning_rate": 6e-3,

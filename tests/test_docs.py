@@ -17,19 +17,26 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
-@pytest.mark.parametrize(("page", "least"), [("README.md", 2), ("docs/tutorial.md", 6)])
+@pytest.mark.parametrize(
+    ("page", "least"), [("README.md", 2), ("docs/tutorial.md", 6), ("docs/experiments.md", 7)]
+)
 def test_the_commands_run(page, least, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "configs").symlink_to(ROOT / "configs")
-    for part, pairs in (("train", PAIRS[:200]), ("test", PAIRS[200:204])):
+    parts = {"train": PAIRS[:200], "test": PAIRS[200:204], "plain": PAIRS[204:210]}
+    for part, pairs in parts.items():
         for language, lines in zip(("en", "de"), zip(*pairs, strict=True), strict=True):
             write_lines(tmp_path / f"{part}.{language}", lines)
     results = []
-    for line in "".join(blocks(page, "bash")).splitlines():
+    # Those with a published model would download it.
+    own = (block for block in blocks(page, "bash") if "runs/en-fr" not in block)
+    for line in "".join(own).splitlines():
         words, stdin = shlex.split(line, comments=True), ""
         if words[:1] == ["echo"]:
             stdin, words = words[1], words[3:]
-        if words and words[0] not in ("pip", "make"):
+        if words[:1] == ["sacrebleu"]:
+            assert b"(p = " in subprocess.check_output([sys.executable, "-m", *words])
+        elif words and words[0] not in ("pip", "make"):
             command = [words[1].removesuffix(".py"), *words[2:]]
             results.append(must_run(*command, *flags(BRIEF) * (command[0] == "train"), stdin=stdin))
     assert len(results) >= least and any("BLEU|" in result.err for result in results)
@@ -42,9 +49,14 @@ def test_the_option_reference_is_current():
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8")):
-            assert (page.parent / target).exists(), (page, target)
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+        for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+            assert (target := page.parent / name if name else page).exists(), (page, name)
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
+                assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings], (
+                    page
+                )
 
 
 def test_help_does_not_wait_for_jax():

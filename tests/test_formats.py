@@ -16,7 +16,7 @@ from helpers import PAIRS, corpus, metrics, train
 from hypothesis import strategies as st
 
 from nmt_jax import UserError
-from nmt_jax.formats.columns import Wanted
+from nmt_jax.formats.columns import Sought
 from nmt_jax.formats.corpora import read_corpus
 
 AWKWARD = [
@@ -102,7 +102,7 @@ FILES = {
 
 def read(path, content, languages=("", ""), columns=()):
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return list(read_corpus(path, Wanted(languages, columns)))
+    return list(read_corpus(path, Sought(languages, columns)))
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -142,7 +142,7 @@ def test_an_unbalanced_quote_in_tsv_is_text(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "wanted"),
+    ("name", "content", "sought"),
     [
         ("x.csv", "de,en\nHund,dog", {"languages": ("", "de")}),
         ("x.csv", ",English,Deutsch\n0,dog,Hund", {}),
@@ -163,8 +163,8 @@ def test_an_unbalanced_quote_in_tsv_is_text(tmp_path):
         ),
     ],
 )
-def test_columns_are_chosen_by_language_name_or_number(name, content, wanted, tmp_path):
-    assert set(read(tmp_path / name, content, **wanted)) == {("dog", "Hund")}
+def test_columns_are_chosen_by_language_name_or_number(name, content, sought, tmp_path):
+    assert set(read(tmp_path / name, content, **sought)) == {("dog", "Hund")}
 
 
 @pytest.mark.parametrize(

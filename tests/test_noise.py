@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from benchmarks.noise import with_noise
 from nmt_jax.data.lexicon import misaligned_below
-from nmt_jax.formats.columns import Wanted
+from nmt_jax.formats.columns import Sought
 from nmt_jax.formats.corpora import read_corpus
 from nmt_jax.text.lines import read_lines
 
@@ -26,7 +26,7 @@ def clean(folder, pairs, *flags):
     outputs = f"--output={folder}/kept.tsv.gz", f"--rejected={folder}/rejected.csv"
     result = must_run("clean", f"--source={source}", f"--target={target}", *outputs, *flags)
     rejected = list(csv.DictReader(read_lines(folder / "rejected.csv")))
-    return list(read_corpus(folder / "kept.tsv.gz", Wanted())), rejected, result.err
+    return list(read_corpus(folder / "kept.tsv.gz", Sought())), rejected, result.err
 
 
 def test_training_and_clean_drop_the_same_noise(tmp_path):

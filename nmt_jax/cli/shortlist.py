@@ -8,6 +8,8 @@ import random
 from collections.abc import Sequence
 
 from nmt_jax import storage
+from nmt_jax.config import Settings
+from nmt_jax.config.decode import language_options
 from nmt_jax.errors import UserError
 from nmt_jax.text.lines import align, is_blank, read_lines
 
@@ -37,7 +39,7 @@ def run(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     usable, draw = (row for row in rows if not any(map(is_blank, row))), random.Random(0).random
     sample = heapq.nsmallest(MOST_PAIRS, usable, key=lambda _: draw())
     translator = Translator.load(flags.model)
-    languages = {"source_language": flags.source_language, "target_language": flags.target_language}
+    languages: Settings = language_options([flags.source_language, flags.target_language])
     direction = translator.direction(translator.config(**languages))
     lines = [row[0] for row in sample]
     if targets:

@@ -1,10 +1,11 @@
-"""Prints docs/options.md from the options' declarations."""
+"""Prints docs/options.md from the options' declarations and the recipes."""
 
 import dataclasses
 import itertools
 from typing import Any
 
 from nmt_jax.config.options import Like, Option, all_options
+from nmt_jax.config.recipes import RECIPES, TRANSFORMERS
 from nmt_jax.config.run import Config
 
 _INTRODUCTION = """\
@@ -16,7 +17,7 @@ Set an option with `--config.NAME=VALUE`. Lists are separated by commas. The `de
 stored with the model as its defaults, and are also flags of `decode.py` and keyword arguments of
 `Translator`'s methods.
 
-A default below applies where neither you, the config file nor the [recipe](training.md#recipes)
+A default below applies where neither you, the config file nor the [recipe](#recipes)
 sets the option. "As `x`" means the nearest option of that name: in the same group, or in one around
 it. So `model.dropout` sets every main dropout rate, and `model.decoder.dropout` only the decoder's.
 """
@@ -37,7 +38,7 @@ def _meaning(option: Option) -> str:
 
 
 def reference() -> str:
-    lines, described = [_INTRODUCTION], dict[tuple[Any, ...], str]()
+    lines, described = [_INTRODUCTION, _recipes()], dict[tuple[Any, ...], str]()
     options = all_options(Config)
     names = sorted(options, key=lambda name: _group_order(name.rpartition(".")[0], options))
     for group, members in itertools.groupby(names, lambda name: name.rpartition(".")[0]):
@@ -55,6 +56,26 @@ def reference() -> str:
         ]
         lines += [""]
     return "\n".join(lines)
+
+
+def _recipes() -> str:
+    lines = [
+        "## Recipes\n",
+        "| Pairs from | Transformer | RNN | Pieces | Batch tokens | Dropout | R-Drop | Length |",
+        "|---" * 8 + "|",
+    ]
+    for x in RECIPES:
+        length = f"{x.epochs} epochs" if x.epochs else f"{x.steps:,} updates"
+        sizes = f"{x.pairs:,} | {x.transformer} | {x.rnn} | {x.vocab_size:,} | {x.batch_tokens:,}"
+        lines.append(f"| {sizes} | {x.dropout:g} | {x.r_drop:g} | {length} |")
+    lines += [
+        "\n| Transformer | Layers on each side | Width | Feed-forward | Heads |",
+        "|---" * 5 + "|",
+    ]
+    lines += [
+        f"| {name} | {' | '.join(map(str, x.values()))} |" for name, x in TRANSFORMERS.items()
+    ]
+    return "\n".join(lines) + "\n"
 
 
 def _group_order(group: str, options: dict[str, Option]) -> int:

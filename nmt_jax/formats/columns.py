@@ -16,7 +16,7 @@ _FILLERS = re.compile(r"(?i)(?<![a-z])(?:text|sentences?|segments?|strings?|(?<=
 _MOST_LISTED = 12
 
 
-class Wanted(NamedTuple):
+class Sought(NamedTuple):
     languages: Sequence[str] = ("", "")
     columns: Sequence[str] = ()  # Names, or numbers from 1. They come before the languages.
 
@@ -44,10 +44,10 @@ def _language(title: str) -> str:
     return next(filter(language_codes.is_known, _meanings(title)), "")
 
 
-def is_header(cells: Sequence[str], wanted: Wanted) -> bool:
-    if named := [x.casefold() for x in wanted.columns if not x.isdecimal()]:
+def is_header(cells: Sequence[str], sought: Sought) -> bool:
+    if named := [x.casefold() for x in sought.columns if not x.isdecimal()]:
         return {cell.casefold() for cell in cells}.issuperset(named)
-    typed = {code.casefold() for code in wanted.languages if code}
+    typed = {code.casefold() for code in sought.languages if code}
     titles = [
         x for x in cells if x.casefold() in typed or _language(x) or _role(_meanings(x)) is not None
     ]
@@ -55,16 +55,16 @@ def is_header(cells: Sequence[str], wanted: Wanted) -> bool:
     return len({language_codes.plain(x) if x.isalpha() and _language(x) else x for x in titles}) > 1
 
 
-def choose(titles: Sequence[str], wanted: Wanted) -> tuple[int, int] | None:
+def choose(titles: Sequence[str], sought: Sought) -> tuple[int, int] | None:
     """None if the titles leave it open, or name other languages."""
-    if wanted.columns:
-        sides = [_named(titles, name) for name in wanted.columns]
+    if sought.columns:
+        sides = [_named(titles, name) for name in sought.columns]
     else:
-        sides = [_of_side(titles, side, code) for side, code in enumerate(wanted.languages)]
+        sides = [_of_side(titles, side, code) for side, code in enumerate(sought.languages)]
         # What is left is the other side, unless it is in a language that was not asked for.
         with_language = [n for n, title in enumerate(titles) if _language(title)]
         rest = with_language if len(with_language) == 2 else [n for n, x in enumerate(titles) if x]
-        for side, code in enumerate(wanted.languages):
+        for side, code in enumerate(sought.languages):
             if not sides[side] and len(rest) == 2:
                 free = [n for n in rest if n not in sides[1 - side]]
                 fitting = [n for n in free if not (code and n in with_language)]
@@ -95,11 +95,11 @@ def _of_side(titles: Sequence[str], side: int, code: str) -> list[int]:
     ]
 
 
-def no_choice(path: object, titles: Sequence[str], wanted: Wanted) -> UserError:
+def no_choice(path: object, titles: Sequence[str], sought: Sought) -> UserError:
     titles = [title[:40] for title in titles if title]
     listed = ", ".join(titles[:_MOST_LISTED]) + ", ..." * (len(titles) > _MOST_LISTED)
-    sought = " and ".join(wanted.columns or filter(None, wanted.languages))
-    fault = f", which do not tell where to find {sought}" if sought else ""
+    names = " and ".join(sought.columns or filter(None, sought.languages))
+    fault = f", which do not tell where to find {names}" if names else ""
     return UserError(
         f"{path} has the columns {listed}{fault}. Keep two, or title two of them `source` and "
         "`target`. For a corpus, you can also give its languages, or its `columns`."

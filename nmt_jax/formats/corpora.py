@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterator
 
 from nmt_jax.formats import gettext, records, tables
-from nmt_jax.formats.columns import Wanted
+from nmt_jax.formats.columns import Sought
 from nmt_jax.storage import PathLike
 from nmt_jax.text.lines import ending
 
 
-def _read_table(path: PathLike, wanted: Wanted) -> records.Pairs:
-    return (row[1:] for row in tables.read_pairs(path, wanted, is_all=True))
+def _read_table(path: PathLike, sought: Sought) -> records.Pairs:
+    return (row[1:] for row in tables.read_pairs(path, sought, is_all=True))
 
 
-_READERS: dict[str, Callable[[PathLike, Wanted], records.Pairs]] = {
+_READERS: dict[str, Callable[[PathLike, Sought], records.Pairs]] = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), records.read_json_lines),
     ".parquet": records.read_parquet,
     ".tmx": records.read_tmx,
@@ -20,9 +20,9 @@ _READERS: dict[str, Callable[[PathLike, Wanted], records.Pairs]] = {
 }
 
 
-def read_corpus(path: PathLike, wanted: Wanted) -> Iterator[tuple[str, str]]:
+def read_corpus(path: PathLike, sought: Sought) -> Iterator[tuple[str, str]]:
     """Its pairs, each side as a line of a text file would have it."""
-    for source, target in _READERS.get(ending(path), _read_table)(path, wanted):
+    for source, target in _READERS.get(ending(path), _read_table)(path, sought):
         if "\n" in source or "\n" in target or "\r" in source or "\r" in target:
             source, target = _on_one_line(source), _on_one_line(target)
         yield source, target

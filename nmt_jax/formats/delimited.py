@@ -10,7 +10,7 @@ from nmt_jax.errors import UserError
 from nmt_jax.storage import PathLike
 from nmt_jax.text.lines import read_lines
 
-Row = tuple[int, list[str]]  # Its line in the file, and its cells.
+Cells = tuple[int, list[str]]  # A row's, after its line in the file.
 
 _SEPARATORS = "\t;,"
 _LINES_SAMPLED, _MOST_LINES_IN_A_CELL = 2000, 50
@@ -19,7 +19,7 @@ _SPEECH = re.compile(r'"[^",]*[.!?。！？…]"')  # No spreadsheet would have 
 _OPEN = re.compile(r'"(?:[^"]|"")*+')
 
 
-def read_delimited(path: PathLike) -> Iterator[Row]:
+def read_delimited(path: PathLike) -> Iterator[Cells]:
     lines = read_lines(path)
     sample = list(itertools.islice(lines, _LINES_SAMPLED))
     if sample and sample[0].lower().startswith("sep="):  # Excel's own hint.
@@ -44,7 +44,7 @@ def _fitness(sample: list[str], separator: str) -> float:
     return max(widths.values(), default=0) * (1 if separator == "," else 1.5)
 
 
-def _quoted(lines: Iterator[str], separator: str, path: PathLike) -> Iterator[Row]:
+def _quoted(lines: Iterator[str], separator: str, path: PathLike) -> Iterator[Cells]:
     read: list[str] = []
 
     def noted() -> Iterator[str]:
@@ -66,7 +66,7 @@ def _quoted(lines: Iterator[str], separator: str, path: PathLike) -> Iterator[Ro
         raise UserError(f"{path}, line {first}: {fault}.") from None
 
 
-def _tab_separated(lines: Iterator[str], sample: list[str]) -> Iterator[Row]:
+def _tab_separated(lines: Iterator[str], sample: list[str]) -> Iterator[Cells]:
     """Spreadsheets quote some cells, and other programs none. An unbalanced mark is text."""
     width = collections.Counter(x.count("\t") + 1 for x in sample if "\t" in x).most_common(1)
     rows = list(_joined(iter(sample), width[0][0] if width else 2))
@@ -85,7 +85,7 @@ def _tab_separated(lines: Iterator[str], sample: list[str]) -> Iterator[Row]:
         yield number, [unquoted(cell) if '"' in cell else cell for cell in cells]
 
 
-def _joined(lines: Iterator[str], width: int) -> Iterator[Row]:
+def _joined(lines: Iterator[str], width: int) -> Iterator[Cells]:
     """Lines are one row only if quotation marks join them into as many cells as the rest have."""
     ahead: collections.deque[str] = collections.deque()
     number = 0

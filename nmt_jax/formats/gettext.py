@@ -10,7 +10,7 @@ from babel.core import UnknownLocaleError
 from babel.messages.plurals import get_plural
 
 from nmt_jax.errors import UserError, import_optional
-from nmt_jax.formats.columns import Wanted, choose, no_choice
+from nmt_jax.formats.columns import Sought, choose, no_choice
 from nmt_jax.storage import PathLike
 from nmt_jax.text.language_codes import is_known, language_of
 from nmt_jax.text.lines import read_lines
@@ -29,7 +29,7 @@ def _parsed(text: str, lines_before: int = 0) -> Any:
         raise UserError(f"{fault}.") from None
 
 
-def read_translated(path: PathLike, wanted: Wanted) -> Iterator[tuple[str, str]]:
+def read_translated(path: PathLike, sought: Sought) -> Iterator[tuple[str, str]]:
     """As a corpus: the entries that are translated, and not fuzzy."""
     lines, done, is_reversed = read_lines(path), 0, False
     while block := list(itertools.islice(lines, _LINES_PARSED_AT_ONCE)):
@@ -39,7 +39,7 @@ def read_translated(path: PathLike, wanted: Wanted) -> Iterator[tuple[str, str]]
         except UserError as error:
             raise UserError(f"{path}: {error}") from None
         if not done:
-            is_reversed = _is_reversed(catalogue.metadata.get("Language", ""), wanted, path)
+            is_reversed = _is_reversed(catalogue.metadata.get("Language", ""), sought, path)
         done += len(block) + 1
         for entry in catalogue.translated_entries():
             forms = [form for _, form in sorted(entry.msgstr_plural.items())] or [entry.msgstr]
@@ -48,13 +48,13 @@ def read_translated(path: PathLike, wanted: Wanted) -> Iterator[tuple[str, str]]
                 yield (target, source) if is_reversed else (source, target)
 
 
-def _is_reversed(language: str, wanted: Wanted, path: PathLike) -> bool:
+def _is_reversed(language: str, sought: Sought, path: PathLike) -> bool:
     """Whether its translations are the sources. `language` is theirs, if the header has it."""
     titles = ["msgid", "msgstr"]
-    if is_known(language) and not wanted.columns:
+    if is_known(language) and not sought.columns:
         titles = ["the original", language]
-    if not (columns := choose(titles, wanted)):
-        raise no_choice(path, titles, wanted)
+    if not (columns := choose(titles, sought)):
+        raise no_choice(path, titles, sought)
     return columns[0] > columns[1]
 
 

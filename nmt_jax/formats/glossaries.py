@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nmt_jax.errors import UserError
-from nmt_jax.formats.columns import Wanted
+from nmt_jax.formats.columns import Sought
 from nmt_jax.formats.tables import read_pairs
 from nmt_jax.storage import PathLike
 from nmt_jax.text.glossary import Glossary, clean_term
@@ -24,7 +24,7 @@ def as_glossary(given: Any, languages: Sequence[str]) -> Glossary | None:
 
 def _read_terms(path: PathLike, languages: Sequence[str]) -> dict[str, str]:
     terms: dict[str, str] = {}
-    for number, *cells in read_pairs(path, Wanted(languages)):
+    for number, *cells in read_pairs(path, Sought(languages)):
         try:
             if not all(cells):
                 raise UserError("a cell is empty. To keep a name as it is, put it in both columns.")

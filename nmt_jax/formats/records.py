@@ -7,7 +7,7 @@ from typing import Any
 
 from nmt_jax import storage
 from nmt_jax.errors import UserError, import_optional
-from nmt_jax.formats.columns import Wanted, choose, no_choice
+from nmt_jax.formats.columns import Sought, choose, no_choice
 from nmt_jax.storage import PathLike
 from nmt_jax.text import language_codes
 from nmt_jax.text.lines import is_blank, open_unpacked, read_lines
@@ -19,35 +19,35 @@ _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 _NATIVE_CODE = {"bpt", "ept", "it", "ph", "ut"}  # TMX's elements for a document's own formatting.
 
 
-def _pairs(records: Iterable[Mapping[str, Any]], wanted: Wanted, path: PathLike) -> Pairs:
+def _pairs(records: Iterable[Mapping[str, Any]], sought: Sought, path: PathLike) -> Pairs:
     """A record that lacks a side is blank, since a memory need not have every language of each."""
     seen: dict[str, None] = {}
     is_found = False
 
     @functools.lru_cache(4096)
     def fields(names: tuple[str, ...]) -> list[str] | None:
-        nonlocal wanted, is_found
+        nonlocal sought, is_found
         seen.update(dict.fromkeys(names))
-        if columns := choose(names, wanted):
+        if columns := choose(names, sought):
             chosen, is_found = [names[column] for column in columns], True
-            wanted = wanted if wanted.columns else _as_chosen(wanted, chosen)
+            sought = sought if sought.columns else _as_chosen(sought, chosen)
             return chosen
-        if len(names) > 2 and not (is_found or wanted.columns or all(wanted.languages)):
-            raise no_choice(path, names, wanted)
+        if len(names) > 2 and not (is_found or sought.columns or all(sought.languages)):
+            raise no_choice(path, names, sought)
         return None
 
     for record in records:
         names = fields(tuple(record))
         yield (_text(record[names[0]], path), _text(record[names[1]], path)) if names else ("", "")
     if seen and not is_found:
-        raise no_choice(path, list(seen), wanted)
+        raise no_choice(path, list(seen), sought)
 
 
-def _as_chosen(wanted: Wanted, chosen: list[str]) -> Wanted:
+def _as_chosen(sought: Sought, chosen: list[str]) -> Sought:
     """Later records must have the same sides, in whatever order."""
     if all(map(language_codes.is_known, chosen)):
-        return Wanted([typed or name for typed, name in zip(wanted.languages, chosen, strict=True)])
-    return Wanted(columns=chosen)
+        return Sought([typed or name for typed, name in zip(sought.languages, chosen, strict=True)])
+    return Sought(columns=chosen)
 
 
 def _text(value: Any, path: PathLike) -> str:
@@ -58,7 +58,7 @@ def _text(value: Any, path: PathLike) -> str:
     return "" if value is None else str(value)
 
 
-def read_json_lines(path: PathLike, wanted: Wanted) -> Pairs:
+def read_json_lines(path: PathLike, sought: Sought) -> Pairs:
     def records() -> Iterator[Mapping[str, Any]]:
         for number, line in enumerate(read_lines(path), 1):
             try:
@@ -74,10 +74,10 @@ def read_json_lines(path: PathLike, wanted: Wanted) -> Pairs:
                     'such as {"en": "Hello", "de": "Hallo"}.'
                 ) from None
 
-    return _pairs(records(), wanted, path)
+    return _pairs(records(), sought, path)
 
 
-def read_parquet(path: PathLike, wanted: Wanted) -> Pairs:
+def read_parquet(path: PathLike, sought: Sought) -> Pairs:
     arrow, parquet = (import_optional(x, "documents") for x in ("pyarrow", "pyarrow.parquet"))
     with storage.as_path(path).open("rb") as file:
         try:
@@ -85,8 +85,8 @@ def read_parquet(path: PathLike, wanted: Wanted) -> Pairs:
             schema, prefix = table.schema_arrow, ""
             if _NESTED in schema.names and arrow.types.is_struct(schema.field(_NESTED).type):
                 schema, prefix = schema.field(_NESTED).type, _NESTED + "."
-            if not (columns := choose(schema.names, wanted)):
-                raise no_choice(path, schema.names, wanted)
+            if not (columns := choose(schema.names, sought)):
+                raise no_choice(path, schema.names, sought)
             names = [prefix + schema.names[column] for column in columns]
             for batch in table.iter_batches(4096, columns=names, use_threads=False):
                 flat = arrow.table(batch).flatten()
@@ -96,7 +96,7 @@ def read_parquet(path: PathLike, wanted: Wanted) -> Pairs:
             raise UserError(f"{path} is not a Parquet file, or is damaged: {error}") from None
 
 
-def read_tmx(path: PathLike, wanted: Wanted) -> Pairs:
+def read_tmx(path: PathLike, sought: Sought) -> Pairs:
     etree = import_optional("lxml.etree", "documents")
 
     def records() -> Iterator[Mapping[str, str]]:
@@ -117,7 +117,7 @@ def read_tmx(path: PathLike, wanted: Wanted) -> Pairs:
                     f"{path} is not valid XML: {' '.join(error.msg.split())}."
                 ) from None
 
-    return _pairs(records(), wanted, path)
+    return _pairs(records(), sought, path)
 
 
 def _segments(unit: Any, first: str) -> dict[str, str]:

@@ -8,8 +8,8 @@ from typing import Any
 
 from nmt_jax import storage
 from nmt_jax.errors import UserError, import_optional
-from nmt_jax.formats.columns import Wanted, choose, is_header, no_choice
-from nmt_jax.formats.delimited import Row, read_delimited
+from nmt_jax.formats.columns import Sought, choose, is_header, no_choice
+from nmt_jax.formats.delimited import Cells, read_delimited
 from nmt_jax.storage import PathLike
 from nmt_jax.text.lines import ending
 
@@ -17,7 +17,7 @@ _ROWS_SAMPLED, _MOST_ROWS_ABOVE_A_HEADER = 200, 10
 
 
 def read_pairs(
-    path: PathLike, wanted: Wanted, is_all: bool = False
+    path: PathLike, sought: Sought, is_all: bool = False
 ) -> Iterator[tuple[int, str, str]]:
     """Each row's number, source and target. One of the two may be empty.
 
@@ -26,15 +26,15 @@ def read_pairs(
     if (kind := ending(path)) in (".xls", ".ods", ".numbers"):
         raise UserError(f"{path}: save it as .xlsx or as CSV in UTF-8.")
     is_excel = kind in (".xlsx", ".xlsm")
-    return _pairs(_sheet(path, is_all) if is_excel else read_delimited(path), wanted, path)
+    return _pairs(_sheet(path, is_all) if is_excel else read_delimited(path), sought, path)
 
 
-def _pairs(rows: Iterator[Row], wanted: Wanted, path: PathLike) -> Iterator[tuple[int, str, str]]:
+def _pairs(rows: Iterator[Cells], sought: Sought, path: PathLike) -> Iterator[tuple[int, str, str]]:
     stripped = ((number, [cell.strip() for cell in cells]) for number, cells in rows)
     sample = list(itertools.islice((row for row in stripped if any(row[1])), _ROWS_SAMPLED))
     if not sample:
         return
-    first, columns, width = _layout([cells for _, cells in sample], wanted, path)
+    first, columns, width = _layout([cells for _, cells in sample], sought, path)
     header = sample[first - 1][1] if first else None
     for number, cells in itertools.chain(sample[first:], rows):
         if len(cells) != width:
@@ -50,7 +50,7 @@ def _pairs(rows: Iterator[Row], wanted: Wanted, path: PathLike) -> Iterator[tupl
 
 
 def _layout(
-    rows: list[list[str]], wanted: Wanted, path: PathLike
+    rows: list[list[str]], sought: Sought, path: PathLike
 ) -> tuple[int, tuple[int, int], int]:
     """The first row of data, the source's and the target's column, and the number of columns."""
     filled = [tuple(n for n, cell in enumerate(cells) if cell) for cells in rows]
@@ -60,20 +60,20 @@ def _layout(
         )
     for index, cells in enumerate(rows[:_MOST_ROWS_ABOVE_A_HEADER]):
         # Below rows like its own, a row of short words is data that happens to look like titles.
-        if is_header(cells, wanted) and filled[:index].count(filled[index]) < 3:
-            if not (columns := choose(cells, wanted)):
-                raise no_choice(path, cells, wanted)
+        if is_header(cells, sought) and filled[:index].count(filled[index]) < 3:
+            if not (columns := choose(cells, sought)):
+                raise no_choice(path, cells, sought)
             return index + 1, columns, len(cells)
     usual = collections.Counter(x for x in filled if len(x) > 1).most_common(1)[0][0]
     first = next(index for index, own in enumerate(filled) if len(own) > 1)
     width = max(usual[-1] + 1, min(len(cells) for cells in rows[first:]))
     unnamed = ["?" * (n in usual) for n in range(width)]
-    if not (columns := choose(unnamed, wanted)):
-        raise no_choice(path, rows[first], Wanted(columns=wanted.columns))
+    if not (columns := choose(unnamed, sought)):
+        raise no_choice(path, rows[first], Sought(columns=sought.columns))
     return first, columns, width
 
 
-def _sheet(path: PathLike, is_all: bool) -> Iterator[Row]:
+def _sheet(path: PathLike, is_all: bool) -> Iterator[Cells]:
     openpyxl = import_optional("openpyxl", "documents")
     with storage.as_path(path).open("rb") as file:
         try:

@@ -16,7 +16,7 @@ from nmt_jax.formats.documents import KINDS, Document, parse_document
 from nmt_jax.formats.glossaries import as_glossary
 from nmt_jax.server import limits
 from nmt_jax.server.batching import Abandoned, Batcher
-from nmt_jax.server.models import Route
+from nmt_jax.server.models import Offer
 from nmt_jax.server.protocol import Asked, FileRequest, Flag, TextRequest
 from nmt_jax.text.lines import as_text, ending
 
@@ -36,7 +36,7 @@ class _PlainText:
 
 @dataclasses.dataclass
 class Work:
-    route: Route
+    offer: Offer
     batcher: Batcher
     is_abandoned: threading.Event
 
@@ -46,13 +46,13 @@ class Work:
         if is_html and asked.alignment:
             raise UserError("alignment is for the format text.")
         documents = [parse_document(x, ".html") if is_html else _PlainText(x) for x in texts]
-        n_best = min(1 + (asked.alternatives or 0), self.route.config.beam_size)
+        n_best = min(1 + (asked.alternatives or 0), self.offer.config.beam_size)
         found = self._translate(documents, asked, n_best=n_best, alignment=asked.alignment)
         wanted: dict[str, tuple[Any, Callable[[Document, Lines], Any]]] = {
             "translatedText": (True, lambda document, lines: self._joined(document, lines, 0)),
             "detectedLanguage": (
                 asked.source == "auto",
-                lambda *_: {"confidence": 100.0, "language": self.route.source},
+                lambda *_: {"confidence": 100.0, "language": self.offer.source},
             ),
             "alternatives": (asked.alternatives, functools.partial(self._alternatives, n_best)),
             "alignment": (asked.alignment, _alignment),
@@ -81,8 +81,8 @@ class Work:
     ) -> list[Lines]:
         """The hypotheses of each text of each document."""
         translator, config = (
-            self.route.translator,
-            dataclasses.replace(self.route.config, **options),
+            self.offer.translator,
+            dataclasses.replace(self.offer.config, **options),
         )
         lines = [line for document in documents for line in document.texts]
         limits.check_size(
@@ -107,7 +107,7 @@ class Work:
 
     def _joined(self, document: Document, lines: Lines, rank: int) -> str:
         texts = [hypotheses[min(rank, len(hypotheses) - 1)].text for hypotheses in lines]
-        return document.translated(texts, self.route.config.target_language)
+        return document.translated(texts, self.offer.config.target_language)
 
     def _alternatives(self, n_best: int, document: Document, lines: Lines) -> list[str]:
         return list(dict.fromkeys(self._joined(document, lines, n) for n in range(n_best)))[1:]

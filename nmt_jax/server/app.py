@@ -57,8 +57,8 @@ class Service:
         self._metrics.accepted.set_function(lambda: len(self._accepted))
 
     def get_ready(self) -> None:
-        for route in self._models.first_routes:
-            route.translator.fix_shapes(route.config)
+        for offer in self._models.first_offers:
+            offer.translator.fix_shapes(offer.config)
         self._is_ready = True
 
     def app(self) -> Starlette:
@@ -165,7 +165,7 @@ class Service:
     async def _work(self, request: Request, method: Any, asked: protocol.Asked, *more: Any) -> Any:
         """Runs a method of `Work` in a thread, which stops soon after the client leaves."""
         work = Work(
-            self._models.route(asked.source, asked.target), self._batcher, threading.Event()
+            self._models.offer(asked.source, asked.target), self._batcher, threading.Event()
         )
 
         async def notice_leaving() -> None:

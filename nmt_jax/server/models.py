@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from nmt_jax.config import DecodeConfig, Settings
+from nmt_jax.config.decode import language_options
 from nmt_jax.decoding.translator import Translator
 from nmt_jax.errors import UserError
 from nmt_jax.server.protocol import Language
@@ -22,7 +23,7 @@ class Served(NamedTuple):
     typed: Sequence[Sequence[str]]  # For each side, the codes to serve. With none, all are.
 
 
-class Route(NamedTuple):
+class Offer(NamedTuple):
     translator: Translator
     config: DecodeConfig
     source: str  # As /languages has it.
@@ -34,10 +35,10 @@ class Models:
         self._options = options | {"method": "beam", "n_best": 1, "alignment": False}
         # By the public codes of the source and the target: the model, and its own codes.
         self._pairs: dict[str, dict[str, tuple[Served, str, str]]] = collections.defaultdict(dict)
-        self.route = functools.lru_cache(1024)(self._route)
-        self.first_routes = [self._add(model) for model in models]
+        self.offer = functools.lru_cache(1024)(self._offer)
+        self.first_offers = [self._add(model) for model in models]
 
-    def _add(self, model: Served) -> Route:
+    def _add(self, model: Served) -> Offer:
         sources, targets = (_public(_codes(model, side)) for side in SIDES)
         pairs = [
             (x, y) for x in sources for y in targets if x != y or len(sources) == len(targets) == 1
@@ -47,7 +48,7 @@ class Models:
             raise UserError(f"{model.name} has no pair of languages that an earlier --model lacks.")
         for source, target in free:
             self._pairs[source][target] = model, sources[source], targets[target]
-        return self._route(*free[0])
+        return self._offer(*free[0])
 
     def languages(self) -> list[Language]:
         codes = sorted({code for x, own in self._pairs.items() for code in (x, *own)})
@@ -55,7 +56,7 @@ class Models:
             Language(code=x, name=_name(x), targets=sorted(self._pairs.get(x, ()))) for x in codes
         ]
 
-    def _route(self, source: str, target: str) -> Route:
+    def _offer(self, source: str, target: str) -> Offer:
         sources = self._pairs if source == "auto" else _matches(source, self._pairs)
         found = [(x, y) for x in sources for y in _matches(target, self._pairs[x])]
         if not found:
@@ -66,9 +67,10 @@ class Models:
             listed = ", ".join(f"{x} to {y}" for x, y in found[:8])
             raise UserError(f"{source} to {target} is ambiguous. Give one of these: {listed}.")
         model, *own = self._pairs[found[0][0]][found[0][1]]
-        languages = dict(zip(("source_language", "target_language"), own, strict=True))
-        return Route(
-            model.translator, model.translator.config(**self._options, **languages), *found[0]
+        return Offer(
+            model.translator,
+            model.translator.config(**self._options, **language_options(own)),
+            *found[0],
         )
 
 

@@ -1,7 +1,6 @@
 """Reading the word lists and byte-pair codes that other tools write."""
 
 import json
-import os
 import re
 from collections.abc import Iterable
 
@@ -11,11 +10,10 @@ from nmt_jax.config.data import TokenizerConfig
 from nmt_jax.errors import UserError
 from nmt_jax.storage import PathLike
 from nmt_jax.text.bpe import END_OF_WORD, BytePairCodes
-from nmt_jax.text.lines import BYTE_ORDER_MARK, is_blank, open_unpacked, read_lines
+from nmt_jax.text.lines import BYTE_ORDER_MARK, ending, is_blank, open_unpacked, read_lines
 from nmt_jax.text.words import Words
 
 _FIELD = re.compile(r"[^ \t]+")
-_MAP_FILE = re.compile(r"\.(ya?ml|json)(\.\w{2,3})?$", re.IGNORECASE)
 _OTHERS_SPECIAL_TOKENS = ("<s>", "</s>", "<unk>", "<pad>")
 
 
@@ -25,7 +23,7 @@ def _pack(lines: Iterable[str]) -> bytes:
 
 def read_word_counts(path: PathLike) -> dict[str, int | None]:
     """A word list in file order. Its first line decides whether it has counts."""
-    if _MAP_FILE.search(os.fspath(path)):
+    if ending(path) in (".yml", ".yaml", ".json"):
         return dict.fromkeys(_read_id_map(path))
     lines = [x.removesuffix(" #fairseq:overwrite") for x in read_lines(path, keep_marks=True)]
     while lines and is_blank(lines[-1]):
@@ -57,7 +55,7 @@ def _read_id_map(path: PathLike) -> list[str]:
         content = file.read()
     try:
         # This loader makes only strings, so `no` and `1e3` stay tokens.
-        is_json = ".json" in os.fspath(path).lower()
+        is_json = ending(path) == ".json"
         ids = json.loads(content) if is_json else yaml.load(content, yaml.BaseLoader)
         tokens = sorted(ids, key=lambda token: int(ids[token]))
     except (yaml.YAMLError, ValueError, TypeError, IndexError) as error:

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from nmt_jax.config import ModelConfig, Settings, flatten
 from nmt_jax.interop.huggingface import family
-from nmt_jax.interop.huggingface.family import SIDES, Options
+from nmt_jax.interop.huggingface.family import STACKS, Options
 from nmt_jax.interop.huggingface.folder import Tensors
 from nmt_jax.models.weights import Arrays
 
@@ -14,15 +14,15 @@ _OPTIONS = (
     ("width", "d_model", 1024),
     ("dropout", "dropout", 0.1),
     ("attention_dropout", "attention_dropout", 0.0),
-    *((f"{side}.layers", f"{side}_layers", 12) for side in SIDES),
-    *((f"{side}.feed_forward", f"{side}_ffn_dim", 4096) for side in SIDES),
-    *((f"{side}.self_attention.heads", f"{side}_attention_heads", 16) for side in SIDES),
+    *((f"{side}.layers", f"{side}_layers", 12) for side in STACKS),
+    *((f"{side}.feed_forward", f"{side}_ffn_dim", 4096) for side in STACKS),
+    *((f"{side}.self_attention.heads", f"{side}_attention_heads", 16) for side in STACKS),
     ("decoder.attention.heads", "decoder_attention_heads", 16),
-    *((f"{side}.scale_embeddings", "scale_embedding", False) for side in SIDES),
-    *((f"{side}.activation_dropout", "activation_dropout", 0.0) for side in SIDES),
+    *((f"{side}.scale_embeddings", "scale_embedding", False) for side in STACKS),
+    *((f"{side}.activation_dropout", "activation_dropout", 0.0) for side in STACKS),
 )
 _SHARED, _OUTPUT = "model.shared.weight", "lm_head.weight"
-_SOURCE, _TARGET = (f"model.{side}.embed_tokens.weight" for side in SIDES)
+_SOURCE, _TARGET = (f"model.{side}.embed_tokens.weight" for side in STACKS)
 
 
 class _LikeBart(family.Family):
@@ -46,7 +46,7 @@ class _LikeBart(family.Family):
         }
 
     def names(self, config: ModelConfig) -> Iterator[tuple[str, str]]:
-        for name, embedding in zip(SIDES, ("source_embedding", "target_embedding"), strict=True):
+        for name, embedding in zip(STACKS, ("source_embedding", "target_embedding"), strict=True):
             side, modules = getattr(config, name), dict[str, str]()
             norm = "before/norm" if "norm" in side.before_block else "after/norm"
             attentions = [("self", "self_attn"), ("cross", "encoder_attn")]

@@ -12,7 +12,7 @@ from nmt_jax import storage
 from nmt_jax.config import ModelConfig, Settings, build
 from nmt_jax.errors import UserError
 from nmt_jax.interop.huggingface import bart, folder, marian_tokenizer, tokenizer_writing
-from nmt_jax.interop.huggingface.family import SIDES, Family, Options
+from nmt_jax.interop.huggingface.family import STACKS, Family, Options
 from nmt_jax.interop.huggingface.importing import FAMILIES
 from nmt_jax.interop.huggingface.tokenizer_reading import PROMPT
 from nmt_jax.interop.limits import check_standard_transformer, norm_place, require
@@ -100,7 +100,7 @@ def _computation(config: ModelConfig) -> Settings:
         return {prefix + name: getattr(group, name) for name in names.split()}
 
     settings = picked(config, "", "norm_kind norm_epsilon biases output_bias scale_output")
-    for name in SIDES:
+    for name in STACKS:
         side = getattr(config, name)
         of_positions = {
             "learned": "max_positions position_offset scale_positions",

@@ -10,7 +10,7 @@ from nmt_jax.interop.huggingface.folder import Tensors
 from nmt_jax.models.weights import Arrays
 
 Options = dict[str, Any]  # Those of a `config.json`.
-SIDES = ("encoder", "decoder")
+STACKS = ("encoder", "decoder")
 _ACTIVATIONS = {
     "relu": "relu",
     "swish": "swish",
@@ -48,7 +48,7 @@ class Family(abc.ABC):
 
 
 def on_both_sides(**settings: Any) -> Settings:
-    return flatten(dict.fromkeys(SIDES, settings))
+    return flatten(dict.fromkeys(STACKS, settings))
 
 
 def our_activation(theirs: str) -> str:

@@ -22,6 +22,12 @@ def token_text(token: Any) -> str:
     return token["content"] if isinstance(token, dict) else token
 
 
+def special_tokens(options: Options) -> list[str]:
+    """The unknown, end and padding token."""
+    usual = {"unk_token": "<unk>", "eos_token": "</s>", "pad_token": "<pad>"}
+    return [token_text(options.get(role) or token) for role, token in usual.items()]
+
+
 def read(directory: epath.Path, options: Options, sizes: tuple[int, int]) -> Tokenizers:
     """`options` are the model's and the tokenizer's together, and `sizes` the tables' rows."""
     files = {"source": "vocab.json", "target": "vocab.json"}
@@ -32,10 +38,7 @@ def read(directory: epath.Path, options: Options, sizes: tuple[int, int]) -> Tok
         ids, path = storage.read_json(directory / file), directory / f"{side}.spm"
         by_id = {id: piece for piece, id in ids.items()}
         table = json.dumps([by_id.get(id, "") for id in range(max(size, max(by_id) + 1))]).encode()
-        unk, eos, pad = (
-            ids.get(token_text(options.get(f"{role}_token") or default))
-            for role, default in (("unk", "<unk>"), ("eos", "</s>"), ("pad", "<pad>"))
-        )
+        unk, eos, pad = map(ids.get, special_tokens(options))
         # The decoder starts from the padding token.
         start = options.get("decoder_start_token_id") if side == "target" else None
         bos = pad if start is None else start

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nmt_jax.config import ModelConfig, Settings
 from nmt_jax.interop.huggingface import family
-from nmt_jax.interop.huggingface.family import SIDES, Options
+from nmt_jax.interop.huggingface.family import STACKS, Options
 from nmt_jax.interop.huggingface.folder import Tensors
 from nmt_jax.models.weights import Arrays
 
@@ -63,7 +63,7 @@ class T5(family.Family):
         }
 
     def names(self, config: ModelConfig) -> Iterator[tuple[str, str]]:
-        for name in SIDES:
+        for name in STACKS:
             side, modules = getattr(config, name), {f"{name}/last/norm": f"{name}.final_layer_norm"}
             attentions = [("self", "SelfAttention"), ("cross", "EncDecAttention")]
             attentions = attentions[: 1 + (name == "decoder")]

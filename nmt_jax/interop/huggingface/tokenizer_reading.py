@@ -14,7 +14,7 @@ from etils import epath
 from nmt_jax.errors import UserError
 from nmt_jax.interop.huggingface.family import Options
 from nmt_jax.interop.huggingface.folder import optional_json
-from nmt_jax.interop.huggingface.marian_tokenizer import token_text
+from nmt_jax.interop.huggingface.marian_tokenizer import special_tokens, token_text
 from nmt_jax.text.extending import parsed
 from nmt_jax.text.languages import Languages
 from nmt_jax.text.published import PublishedPieces
@@ -57,10 +57,7 @@ def read(directory: epath.Path, origin: str, options: Options, rows: int) -> Pub
     for id, token in options.get("added_tokens_decoder", {}).items():
         table[int(id)] = token["content"]
         reserved |= {token["content"]} if token.get("special") else set()
-    unk, eos, pad = (
-        token_text(options.get(f"{role}_token") or default)
-        for role, default in (("unk", "<unk>"), ("eos", "</s>"), ("pad", "<pad>"))
-    )
+    unk, eos, pad = special_tokens(options)
     reserved |= {unk, eos, pad} | {x.piece for x in model.pieces if x.type == x.CONTROL}
     # NLLB's and mBART's files name a token or two that their tables have no row for.
     if beyond := [x for id, x in table.items() if id >= rows and x not in reserved]:

@@ -10,8 +10,9 @@ from nmt_jax.config import Config, build
 from nmt_jax.errors import UserError, import_optional
 from nmt_jax.interop.njunmt.model import model_settings
 from nmt_jax.interop.njunmt.settings import search_settings, tokenizer_settings
-from nmt_jax.interop.njunmt.weights import Arrays, convert_weights
+from nmt_jax.interop.njunmt.weights import convert_weights
 from nmt_jax.interop.njunmt.yaml_files import read_yaml
+from nmt_jax.models.weights import Arrays
 from nmt_jax.storage import as_path
 from nmt_jax.store.model_directory import StoredModel
 from nmt_jax.store.weight_files import read_arrays

@@ -5,8 +5,8 @@ import numpy as np
 from nmt_jax.config.model import AttentionConfig, CellConfig, ModelConfig, SideConfig
 from nmt_jax.errors import UserError
 from nmt_jax.interop.njunmt.model import ATTENTIONS, DECODERS, ENCODERS
+from nmt_jax.models.weights import Arrays
 
-Arrays = dict[str, np.ndarray]
 _LSTM_NORMS = {
     "input": "input",
     "transform": "candidate",
