@@ -52,6 +52,13 @@ def test_a_task_with_like_sides_keeps_its_copies(tmp_path):
     assert clean(tmp_path, pairs)[0] == pairs
 
 
+def test_a_corpus_with_its_own_language_tags_keeps_its_smaller_direction(tmp_path):
+    pairs = [(f"<2de> {en}", de) for en, de in CLEAN] + [
+        (f"<2en> {de}", en) for en, de in CLEAN[:300]
+    ]
+    assert len(clean(tmp_path, pairs)[0]) > 0.99 * len(pairs)
+
+
 def test_real_text_in_a_third_language_is_dropped(shared, tmp_path):
     def pairs(*names):
         return list(zip(*(read_lines(shared / "data" / x) for x in names), strict=True))

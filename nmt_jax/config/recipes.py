@@ -26,7 +26,7 @@ RECIPES = (
     Recipe(    5_000, "tiny",  "tiny",  4_000,  1_024, 0.2, 1.0, epochs=30),
     Recipe(   20_000, "tiny",  "tiny",  8_000,  2_048, 0.15, 1.0, epochs=25),
     Recipe(  100_000, "mini",  "cgru", 12_000,  4_096, 0.15, 0.0, epochs=20),
-    Recipe(  300_000, "small", "cgru", 16_000, 16_384, 0.15, 0.0, epochs=12),
+    Recipe(  300_000, "small", "cgru", 16_000, 16_384, 0.15, 0.0, epochs=10),
     Recipe(2_000_000, "base",  "cgru", 32_000, 32_768, 0.1, 0.0, steps=50_000),
 )
 BUILT_IN_RECIPE = Recipe(0, "tiny", "tiny", 1_000, 1_024, 0.0, 0.0, epochs=4)

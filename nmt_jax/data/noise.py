@@ -22,7 +22,8 @@ FEWEST_PAIRS = 500  # Fewer say too little about their languages, so only copies
 _SHORTEST_COPY = 3  # In words. A name or a label is often the same in both languages.
 _ALIKE_SPELLING, _ALIKE_TOKENS, _SMOOTHING = 0.8, 0.7, 100
 _MOST_LOG_ODDS, _SURE_LOG_ODDS, _SURE_FOR_EACH_TOKEN = 4.0, 6.0, 1.0
-_COMMON_TOKENS, _LINES_IDENTIFIED, _FEWEST_FOREIGN, _FEWEST_TOKENS = 60, 2000, 0.01, 3
+_COMMON_TOKENS, _LINES_IDENTIFIED, _FEWEST_TOKENS = 60, 2000, 3
+_FEWEST_FOREIGN, _MOST_FOREIGN = 0.01, 0.15  # Of a side. With more, it has several on purpose.
 
 Sides = Sequence[Sentences]
 Faults = dict[str, np.ndarray]  # Which pairs have each.
@@ -44,7 +45,9 @@ class Noise:
         self._foreign: list[_ForeignLines] = []
         in_one, differ = self._in_one_vocabulary(rows, sides), [x[0] != x[1] for x in rows]
         self._are_alike = has_one_language or _are_spelt_alike(rows)
-        if len(rows) < FEWEST_PAIRS:
+        # A corpus whose sources name their language has several on purpose.
+        is_tagged = sum(bool(tokenizers.source.split_header(x[0])[0]) for x in rows[:200]) > 100
+        if len(rows) < FEWEST_PAIRS or is_tagged:
             return
         frequencies = self._frequencies(in_one, np.flatnonzero(differ))
         self._are_alike |= bool(np.sqrt(frequencies.prod(0)).sum() > _ALIKE_TOKENS)
@@ -139,7 +142,9 @@ class _ForeignLines:
             found = collections.Counter(_language(lines[index]) for index in odd)
             # If the identifier does not know the side's own language, its guesses mean nothing.
             if own and own[0][1] > 200 / 3:
-                self._languages = {k for k, n in found.items() if n >= fewest} - {"", own[0][0]}
+                others = {k for k, n in found.items() if n >= fewest} - {"", own[0][0]}
+                is_intended = sum(found[x] for x in others) > _MOST_FOREIGN * len(lines)
+                self._languages = set() if is_intended else others
 
     def _odd(self, sentences: Sentences) -> np.ndarray:
         telling = sentences.sums(self._telling.astype(np.int32))

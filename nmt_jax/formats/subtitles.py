@@ -77,6 +77,8 @@ class SubRip(_Subtitles):
             raise UserError(
                 f"this is no subtitle: {error.unmatched_content.strip()[:60]!r}."
             ) from None
+        except OverflowError:
+            raise UserError("a time in it is out of range.") from None
         super().__init__([subtitle.content for subtitle in self._subtitles])
 
     def translated(self, translations: list[str], language: str) -> str:
