@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INPUTS := pyproject.toml requirements.txt
 EVERY_EXTRA := test,lint,oracles,huggingface,ctranslate2,tensorflow
+PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
+PEER_TESTS := $(patsubst %,tests/test_%.py,benchmarks export families marian njunmt)
 
-.PHONY: demo test test-slow setup lint benchmark quality peers
+.PHONY: demo test test-peers test-slow setup lint benchmark quality peers
 
 # Trains on the built-in corpus, translates its test set and prints BLEU.
 demo: .venv/has-base
@@ -12,10 +14,14 @@ demo: .venv/has-base
 		--output=runs/demo/test.out --reference=runs/demo/built-in/test.de
 
 test: .venv/has-test
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
+	$(PYTEST) $(addprefix --ignore=,$(PEER_TESTS))
+
+# Against PyTorch, TensorFlow, CTranslate2 and NJUNMT's reference models.
+test-peers: .venv/has-everything
+	$(PYTEST) $(PEER_TESTS)
 
 test-slow: .venv/has-test
-	$(BIN)/python -m pytest --numprocesses=2 -m slow
+	$(PYTEST) -m slow
 
 # Also installs PyTorch and TensorFlow, which the tests of import and export compare against.
 setup: .venv/has-everything

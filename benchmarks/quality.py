@@ -165,7 +165,7 @@ def _back_translation(bench: Bench) -> None:
     mixed = _defaults(RAW, bench, [f"{x},{y}" for x, y in zip(real, made, strict=True)])
     mixed += flags({"data.back_translated": "false,true"})
     for kind, arguments in (("without", _defaults(RAW, bench, real)), ("with", mixed)):
-        _train_and_score(bench, f"{name}-{kind}", RAW, [*arguments, "--config.train.time=25m"])
+        _train_and_score(bench, f"{name}-{kind}", RAW, [*arguments, "--config.train.time=5m"])
 
 
 def _in_time(bench: Bench) -> None:

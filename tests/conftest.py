@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import shutil
 import tempfile
@@ -20,6 +21,7 @@ else:
 from pathlib import Path
 
 import hypothesis
+import jax
 import portalocker
 import pytest
 from helpers import RNN, SMALL, STARTED, corpus, flags, must_run, train
@@ -59,6 +61,15 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     return _fail_if_skipped((yield))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def drop_compiled_programs():
+    """Each takes hundreds of memory mappings, and Linux allows a process 65,530."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(autouse=True)
@@ -120,7 +131,7 @@ def translator(trained):
     return Translator.load(trained)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def server(trained):
     """An HTTP client of a server that is ready."""
     from serving import client_of, service_for

@@ -162,8 +162,8 @@ def test_mistakes_in_paths_and_corpora_get_the_right_message(tmp_path):
 @pytest.mark.parametrize(
     "arguments",
     [
-        ["train", "--dry_run"],
-        ["decode", "--model=x", "--alignment"],
+        ["train", "--verbose"],
+        ["decode", "--model=x", "--nonsense"],
         ["train", "--config.data.dedup=1"],
     ],
 )

@@ -8,7 +8,7 @@ from nmt_jax import hosts
 from nmt_jax.store.progress import Progress
 from nmt_jax.training.timetable import Timetable
 
-_COST_OF_A_VALIDATED_TOKEN = 4  # In trained tokens, until a validation has been timed.
+_COST_OF_A_VALIDATED_TOKEN = 3  # In trained tokens, until a validation has been timed.
 _SHARE_FOR_VALIDATION = 0.05
 _MEMORY_SECONDS = 120  # The speed is that of about the last so many.
 _LEAST_CORRECTION = 0.01
@@ -17,18 +17,24 @@ _LEAST_CORRECTION = 0.01
 class Pace:
     def __init__(self, started: float, spent_before: float) -> None:
         self._zero = started - spent_before
-        self.update_seconds = self.validation_seconds = 0.0
+        self.update_seconds = self._validation_updates = 0.0
 
     @property
     def spent(self) -> float:
         return time.monotonic() - self._zero
 
+    @property
+    def validation_seconds(self) -> float:
+        """It is counted in updates, so it follows the machine's speed as they do."""
+        return self._validation_updates * self.update_seconds
+
     def guess(self, update_seconds: float, updates_in_a_validation: float) -> None:
         """From a rehearsal. The second says how many updates have as many tokens."""
         self.update_seconds = update_seconds
-        self.validation_seconds = (
-            _COST_OF_A_VALIDATED_TOKEN * updates_in_a_validation * update_seconds
-        )
+        self._validation_updates = _COST_OF_A_VALIDATED_TOKEN * updates_in_a_validation
+
+    def note_validation(self, seconds: float) -> None:
+        self._validation_updates = seconds / self.update_seconds
 
     def note_updates(self, count: int, seconds: float) -> None:
         trust = min(1, seconds / min(_MEMORY_SECONDS, self.spent / 4))
