@@ -51,7 +51,8 @@ def test_the_option_reference_is_current():
 def test_links_between_pages_lead_somewhere():
     for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
         for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
-            assert (target := page.parent / name if name else page).exists(), (page, name)
+            target = page.parent / name if name else page
+            assert target.exists(), (page, name)
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
                 assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings], (
