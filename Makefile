@@ -3,9 +3,9 @@ BIN := .venv/bin
 INPUTS := pyproject.toml requirements.txt
 EVERY_EXTRA := test,lint,oracles,huggingface,ctranslate2,tensorflow
 PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
-PEER_TESTS := $(patsubst %,tests/test_%.py,benchmarks export families marian njunmt)
+MORE_TESTS := $(patsubst %,tests/test_%.py,benchmarks export families hosts marian njunmt)
 
-.PHONY: demo test test-peers test-slow setup lint benchmark quality peers
+.PHONY: demo test test-more test-slow setup lint benchmark quality peers
 
 # Trains on the built-in corpus, translates its test set and prints BLEU.
 demo: .venv/has-base
@@ -14,11 +14,11 @@ demo: .venv/has-base
 		--output=runs/demo/test.out --reference=runs/demo/built-in/test.de
 
 test: .venv/has-test
-	$(PYTEST) $(addprefix --ignore=,$(PEER_TESTS))
+	$(PYTEST) $(addprefix --ignore=,$(MORE_TESTS))
 
-# Against PyTorch, TensorFlow, CTranslate2 and NJUNMT's reference models.
-test-peers: .venv/has-everything
-	$(PYTEST) $(PEER_TESTS)
+# On several hosts, and against PyTorch, TensorFlow, CTranslate2 and NJUNMT's reference models.
+test-more: .venv/has-everything
+	$(PYTEST) $(MORE_TESTS)
 
 test-slow: .venv/has-test
 	$(PYTEST) -m slow

@@ -174,7 +174,7 @@ def test_scores_that_do_not_compare_are_not_ranked_together(finished, monkeypatc
     monkeypatch.setattr(
         validation.Validator,
         "__call__",
-        lambda _, step, x: (Validation(step, by_characters[step], 1), []),
+        lambda _, step, x: validation.Scores(Validation(step, by_characters[step], 1), {}, []),
     )
     result = train(workdir, settings | {"train.max_steps": 6, "train.bleu_tokenizer": "char"})
     assert "measured another way" in result.err and "BLEU 90.00 at step 4" in result.err
