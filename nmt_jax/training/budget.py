@@ -45,9 +45,10 @@ def fitted_recipe(own: Recipe, chosen: Settings, operations: float, epoch_tokens
         if operations >= 6 * _TOKENS_FOR_EACH_WEIGHT * _weights(row, chosen) ** 2:
             recipe = row
     tokens = operations / (6 * _weights(recipe, chosen))
-    # Regularisation slows learning, and pays only in a run that reads its corpus often.
+    # Regularisation slows learning, and pays only in a run that could learn its corpus by heart.
     epochs = tokens / epoch_tokens
-    most_dropout = 1 if epochs > recipes.SHORT_RUN_EPOCHS else 0.1 if epochs > _FEW_EPOCHS else 0
+    could_overfit = epochs > _FEW_EPOCHS and epoch_tokens < _weights(recipe, chosen)
+    most_dropout = 1 if epochs > recipes.SHORT_RUN_EPOCHS else 0.1 * could_overfit
     epochs = min(epochs, _LONGEST * own.epochs or math.inf)
     tokens = epochs * epoch_tokens
     batch = max(tokens / _UPDATES, min(tokens / _FEWEST_UPDATES, hardware.current().busy_batch))
