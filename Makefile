@@ -3,7 +3,10 @@ BIN := .venv/bin
 INPUTS := pyproject.toml requirements.txt
 EVERY_EXTRA := test,lint,oracles,huggingface,ctranslate2,tensorflow
 PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
-MORE_TESTS := $(patsubst %,tests/test_%.py,benchmarks export families hosts marian njunmt)
+WHOLE_RUNS := adapters corpora corpus_files docs fast hosts resuming stored_formats time training \
+	work_directories
+OTHER_TOOLS := benchmarks export families marian njunmt
+MORE_TESTS := $(patsubst %,tests/test_%.py,$(WHOLE_RUNS) $(OTHER_TOOLS))
 
 .PHONY: demo test test-more test-slow setup lint benchmark quality peers
 
@@ -16,7 +19,7 @@ demo: .venv/has-base
 test: .venv/has-test
 	$(PYTEST) $(addprefix --ignore=,$(MORE_TESTS))
 
-# On several hosts, and against PyTorch, TensorFlow, CTranslate2 and NJUNMT's reference models.
+# Whole training runs, and comparisons with PyTorch, TensorFlow, CTranslate2 and NJUNMT.
 test-more: .venv/has-everything
 	$(PYTEST) $(MORE_TESTS)
 
