@@ -6,7 +6,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
 WHOLE_RUNS := adapters corpora corpus_files docs fast hosts resuming stored_formats time training \
 	work_directories
 OTHER_TOOLS := benchmarks export families marian njunmt
-MORE_TESTS := $(patsubst %,tests/test_%.py,$(WHOLE_RUNS) $(OTHER_TOOLS))
+MORE_TESTS := $(patsubst %,tests/test_%.py,models $(WHOLE_RUNS) $(OTHER_TOOLS))
 
 .PHONY: demo test test-more test-slow setup lint benchmark quality peers
 
@@ -19,7 +19,7 @@ demo: .venv/has-base
 test: .venv/has-test
 	$(PYTEST) $(addprefix --ignore=,$(MORE_TESTS))
 
-# Whole training runs, and comparisons with PyTorch, TensorFlow, CTranslate2 and NJUNMT.
+# Every mix of parts, whole training runs, and comparisons with other tools.
 test-more: .venv/has-everything
 	$(PYTEST) $(MORE_TESTS)
 
