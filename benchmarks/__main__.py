@@ -1,33 +1,16 @@
 """python -m benchmarks [SUITE ...]"""
 
 import argparse
+import importlib
 import os
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import (
-    accelerator,
-    decoding,
-    features,
-    fine_tuning,
-    quality,
-    real_text,
-    scale,
-    serving,
-    training,
-)
 from benchmarks.bench import ROOT, Bench
 
-SPEED_SUITES = {
-    "training": training,
-    "decoding": decoding,
-    "fine_tuning": fine_tuning,
-    "features": features,
-    "scale": scale,
-    "serving": serving,
-}
-SUITES = SPEED_SUITES | {"real_text": real_text, "quality": quality, "accelerator": accelerator}
+SPEED_SUITES = "training", "decoding", "fine_tuning", "features", "scale", "serving"
+SUITES = *SPEED_SUITES, "real_text", "quality", "accelerator"
 
 
 def main() -> None:
@@ -44,7 +27,7 @@ def main() -> None:
     add("--model", type=Path, help="a trained Multi30k Transformer; default: train one")
     add("--scratch", type=Path, help="keeps corpora and models between runs; default: temporary")
     flags = parser.parse_args()
-    if unknown := set(flags.suites) - SUITES.keys():
+    if unknown := set(flags.suites) - set(SUITES):
         parser.error(f"there is no suite {min(unknown)}")
     data = Path(os.environ.get("NMT_JAX_TEST_DATA", ROOT.parent / "shared")).resolve() / "data"
     if not data.is_dir():
@@ -60,7 +43,8 @@ def main() -> None:
         print(f"{bench.device}, {os.cpu_count()} cores")
         for name in flags.suites or SPEED_SUITES:
             print(f"\n{name}", flush=True)
-            SUITES[name].run(bench)
+            # Only now, since an accelerator's image lacks what some other suites import.
+            importlib.import_module(f"benchmarks.{name}").run(bench)
 
 
 if __name__ == "__main__":
