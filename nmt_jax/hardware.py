@@ -23,6 +23,8 @@ class Hardware:
     served_slots: int  # A server's. Its batches are small, and must fill them.
     search_room: int  # Most source tokens times beams in a batch, which bounds memory.
     search_bytes: int  # So does this, on what a large model keeps of those tokens.
+    beams_masking_history: int  # Most. That costs their square; more look their keys up in lists.
+    beams_listing_source: int  # Most. More read its keys faster by a product.
     score_tokens: int  # In a batch that is scored.
     batches_at_once: int  # One batch's small operations leave most of a device idle.
     loss_block_logits: int  # Few enough for a CPU's cache, or enough to keep an accelerator busy.
@@ -31,6 +33,7 @@ class Hardware:
     sums_in_float32: bool  # Whether bfloat16 products are fast only with float32 results.
     packs_second_operand: bool  # Whether a product first copies it, which costs a thin one most.
     is_host_memory: bool  # Asking for too much of it gets a process killed without a word.
+    compiler_options: dict[str, Any]
     hosts_compile_together: bool  # Each then tunes a share of the kernels, and waits for the rest.
 
 
@@ -44,6 +47,8 @@ CPU = Hardware(
     served_slots=8,
     search_room=20_480,
     search_bytes=96 << 20,
+    beams_masking_history=0,
+    beams_listing_source=5,
     score_tokens=1024,
     batches_at_once=min(4, usable_cores()),
     loss_block_logits=1 << 21,
@@ -52,6 +57,7 @@ CPU = Hardware(
     sums_in_float32=True,
     packs_second_operand=True,
     is_host_memory=True,
+    compiler_options={"xla_cpu_prefer_vector_width": 512},  # A CPU without them ignores it.
     hosts_compile_together=False,
 )
 ACCELERATOR = Hardware(
@@ -64,6 +70,8 @@ ACCELERATOR = Hardware(
     served_slots=32,
     search_room=163_840,
     search_bytes=2 << 30,
+    beams_masking_history=32,
+    beams_listing_source=0,
     score_tokens=8192,
     batches_at_once=2,
     loss_block_logits=1 << 26,
@@ -72,6 +80,7 @@ ACCELERATOR = Hardware(
     sums_in_float32=False,
     packs_second_operand=False,
     is_host_memory=False,
+    compiler_options={},
     hosts_compile_together=True,
 )
 GPU_BEFORE_AMPERE = dataclasses.replace(ACCELERATOR, dtype="float32")

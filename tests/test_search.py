@@ -19,7 +19,7 @@ from nmt_jax.decoding import search
 from nmt_jax.decoding.bayes_risk import pairwise_chrf
 from nmt_jax.decoding.ensemble import Ensemble
 from nmt_jax.decoding.top_k import top_k
-from nmt_jax.models import products, transformer
+from nmt_jax.models import products
 from nmt_jax.models.search_weights import for_search
 from nmt_jax.models.weights import by_path
 from nmt_jax.store.model_directory import StoredModel
@@ -79,14 +79,15 @@ def test_batched_equals_single_and_scores_equal_rescoring(kind):
     np.testing.assert_allclose([h.log_prob for h in flat], rescored(translator, flat), atol=1e-3)
 
 
-def test_a_wide_search_with_histories_of_their_own_equals_one_that_shares(monkeypatch):
+def test_a_search_that_lists_its_keys_equals_one_that_masks_them(monkeypatch):
     lines = ["a " * n for n in range(1, 16)] * 3
     options = {"beam_size": 3, "n_best": 3, "batch_size": 4}
-    shared = untrained("transformer").hypotheses(lines, length_penalty=2.0, **options)
-    monkeypatch.setattr(transformer, "MOST_BEAMS_SHARING_A_HISTORY", 2)
+    listed = untrained("transformer").hypotheses(lines, length_penalty=2.0, **options)
+    masking = dataclasses.replace(hardware.CPU, beams_masking_history=3, beams_listing_source=0)
+    monkeypatch.setattr(hardware, "CPU", masking)
     monkeypatch.setattr(search, "_MOST_BEAMS_WITH_OWN_TOP_K", 2)
-    wide = Translator([stored({})]).hypotheses(lines, length_penalty=2.0, **options)
-    assert [[h.pieces for h in x] for x in wide] == [[h.pieces for h in x] for x in shared]
+    masked = Translator([stored({})]).hypotheses(lines, length_penalty=2.0, **options)
+    assert [[h.pieces for h in x] for x in masked] == [[h.pieces for h in x] for x in listed]
 
 
 def test_sentences_that_outgrow_a_narrow_shape_are_finished_in_the_widest(monkeypatch):

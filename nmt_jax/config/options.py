@@ -1,6 +1,7 @@
 """Declaring an option, and building a checked dataclass from a flat dict of settings."""
 
 import dataclasses
+import functools
 import math
 import numbers
 import os
@@ -77,6 +78,7 @@ def rate(default: Any, help: str) -> Any:
     return option(default, help, low=0, high=0.99)
 
 
+@functools.cache
 def _option_of(field: dataclasses.Field[Any]) -> Option | None:
     """None for a field that is a group of options."""
     declared = field.metadata.get("option")

@@ -65,7 +65,8 @@ class LoadedModels:
             runtime.trim_compilation_cache()
             whole, split = PartitionSpec(), PartitionSpec(_AXIS)
             specs: Any = {"in_specs": (whole, whole, split), "out_specs": split}
-            return jax.jit(jax.shard_map(run, mesh=self._mesh, check_vma=False, **specs))
+            on_each_device = jax.shard_map(run, mesh=self._mesh, check_vma=False, **specs)
+            return jax.jit(on_each_device, compiler_options=hardware.current().compiler_options)
 
         def call(shared: Any, batch: Any) -> Any:
             arrays, structure = jax.tree.flatten((shared, batch))

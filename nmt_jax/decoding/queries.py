@@ -50,7 +50,9 @@ def rules_for(
     )
     wants_one = config.method == "beam" and config.n_best == 1 and not steered
     foresight = _FAST_FORESIGHT if config.fast else MAX_TOKENS
+    eos = int(vocabulary.places([vocabulary.target.special.eos])[0])
     return Rules(
+        ruled=np.union1d(np.flatnonzero(banned | blank), [eos]),
         banned=banned,
         blank=blank,
         joining=joining,
@@ -60,7 +62,7 @@ def rules_for(
         sampling=None if config.method == "beam" else sampling,
         beams=config.beams,
         bos=vocabulary.target.special.bos,
-        eos=int(vocabulary.places([vocabulary.target.special.eos])[0]),
+        eos=eos,
     )
 
 

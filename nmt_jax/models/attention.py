@@ -1,6 +1,6 @@
 """Additive, multiplicative and multi-head attention. The first two have a single head."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ from flax import linen as nn
 from nmt_jax.config.model import AttentionConfig
 from nmt_jax.models.dropout import Seeds, dropout
 from nmt_jax.models.layers import Dense, softmax
+from nmt_jax.models.listed_attention import Listing, attend
 from nmt_jax.models.weights import Role, by_initializer, weight
 
 # Keys are [rows, heads, depth, length] and values [rows, heads, length, depth], so that both
@@ -67,29 +68,36 @@ class Attention(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, memory: KeysAndValues, view: View, seeds: Seeds, is_query: bool = False
-    ) -> tuple[jax.Array, jax.Array]:
+        self, x: jax.Array, memory: Any, view: View | Listing, seeds: Seeds, is_query: bool = False
+    ) -> tuple[jax.Array, jax.Array | None]:
         """For x [rows, queries, size], which is projected already if `is_query`.
 
         Returns the context [rows, queries, size] and the weights [rows, heads, queries, keys].
+        With a listing, `memory` is a table, and there are no weights.
         """
-        config, (keys, values) = self.config, memory
-        multi_head = config.kind == "multi_head"
+        config, multi_head = self.config, self.config.kind == "multi_head"
         epsilon = None if multi_head else self.norm_epsilon
         queries = x if is_query else Dense(config.size, epsilon, self.biases, name="query")(x)
         if multi_head and config.scale_queries:
             queries *= (config.size // config.heads) ** -0.5
         queries = _split_heads(queries, config)
-        if config.kind == "additive":
-            vector = weight(self, "score_vector", (config.size,), Role.VECTOR, by_initializer)
+        if isinstance(view, Listing):
+            context, weights = attend(queries, memory, view), None
+        else:
+            weights = self._weights(queries, memory[0], view)
+            dropped = dropout(self, "weights", weights, config.dropout, seeds)
+            context = (dropped @ memory[1]).swapaxes(1, 2).reshape(*x.shape[:2], -1)
+        if multi_head:
+            context = Dense(config.output_size, offset=self.biases, name="output")(context)
+        return context, weights
+
+    @nn.nowrap
+    def _weights(self, queries: jax.Array, keys: jax.Array, view: View) -> jax.Array:
+        if self.config.kind == "additive":
+            vector = weight(self, "score_vector", (self.config.size,), Role.VECTOR, by_initializer)
             scores = _additive_scores(queries, keys, vector)
         else:
             scores = queries @ keys
         if view.bias is not None:
             scores += view.bias.astype(scores.dtype)
-        weights = softmax(jnp.where(view.mask[:, None], scores, _MASKED))
-        dropped = dropout(self, "weights", weights, config.dropout, seeds)
-        context = (dropped @ values).swapaxes(1, 2).reshape(*x.shape[:2], -1)
-        if multi_head:
-            context = Dense(config.output_size, offset=self.biases, name="output")(context)
-        return context, weights
+        return softmax(jnp.where(view.mask[:, None], scores, _MASKED))

@@ -78,7 +78,8 @@ class OutputColumns(struct.PyTreeNode):
             table = self.table.astype(rows.dtype)
             logits = jnp.matmul(rows, table, preferred_element_type=jnp.float32)
         else:
-            logits = weights_first(rows, self.table, jnp.float32)
+            # Fused with what follows, the transposing of so long an axis is far slower.
+            logits = jax.lax.optimization_barrier(weights_first(rows, self.table, jnp.float32))
         return (logits + self.bias).reshape(*features.shape[:-1], -1)
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 
+from nmt_jax import hardware
 from nmt_jax.arrays.tokens import same_sentence
 from nmt_jax.config.model import AttentionConfig, ModelConfig, SideConfig
 from nmt_jax.models.attention import (
@@ -20,10 +21,11 @@ from nmt_jax.models.attention import (
 )
 from nmt_jax.models.dropout import Seeds, dropout
 from nmt_jax.models.layers import Dense, transformer_norm
+from nmt_jax.models.listed_attention import Listing, Table
 from nmt_jax.models.positions import RelativeBias
 from nmt_jax.models.states import Cache, Encoded
 
-MOST_BEAMS_SHARING_A_HISTORY = 32  # About where the two ways below take the same time on a CPU.
+Past = tuple[jax.Array, View | Listing, int]  # Ancestors, what they let a step see, and its room.
 ACTIVATIONS: dict[str, Any] = {
     "relu": jax.nn.relu,
     "swish": jax.nn.swish,
@@ -36,7 +38,7 @@ class History(NamedTuple):
     """A ring of places, which all sentences write in turn, whatever their own times."""
 
     place: jax.Array  # []: the next to be written
-    layers: list[KeysAndValues]  # There are none if each beam has its own.
+    layers: list[KeysAndValues]
 
 
 class Wiring(nn.Module):
@@ -99,17 +101,20 @@ class AttentionBlock(Block):
         self.sow(ATTENTION_MAPS, "weights", weights)
         return self.after(y, seeds, x)
 
-    def consult(self, x: jax.Array, memory: KeysAndValues, view: View) -> jax.Array:
+    def consult(self, x: jax.Array, memory: KeysAndValues, view: View | Listing) -> jax.Array:
         """Attention to the source for one step."""
         return self.after(self.attention(self.before(x, None), memory, view, None)[0], None, x)
 
     def extend(
-        self, x: jax.Array, history: KeysAndValues, view: View, slot: jax.Array
+        self, x: jax.Array, history: KeysAndValues, view: View | Listing, slot: jax.Array
     ) -> tuple[jax.Array, KeysAndValues]:
         """Self-attention for one step, whose keys and values enter the history at `slot`."""
         y, (keys, values) = self._project(self.before(x, None))
         write = jax.lax.dynamic_update_slice_in_dim
-        history = write(history[0], keys, slot, axis=3), write(history[1], values, slot, axis=2)
+        if isinstance(history, Table):
+            history = jax.tree.map(lambda *x: write(*x, slot, 1), history, Table.of(keys, values))
+        else:
+            history = write(history[0], keys, slot, axis=3), write(history[1], values, slot, axis=2)
         y, _ = self.attention(y, history, view, None, self._is_joined)
         return self.after(y, None, x), history
 
@@ -177,59 +182,52 @@ class TransformerDecoder(Stack):
         return self.last(x, seeds)
 
     def prepare(self, encoded: Encoded, beams: int, steps: int) -> Cache:
-        """A few beams share a history that is never reordered, with a slot for each at each step.
+        """The beams share a history that is never reordered, with a slot for each at each step.
 
-        A beam's state is then only the mask of the slots that its ancestors wrote. That costs the
-        square of the beams, so in a wide search each beam's state is a history of its own.
+        A beam's state only says which slots its ancestors wrote: as a mask, or as a list by age.
         """
         config, sentences = self.model.decoder.self_attention, len(encoded.memory)
-        heads, dtype = config.heads, encoded.memory.dtype
+        heads, dtype, device = config.heads, encoded.memory.dtype, hardware.current()
         memories = [cross.memory(encoded.memory, None) for cross in self.cross_attention]
-        memory = memories, View(encoded.segments[:, None] > 0)
-
-        def empty_history(rows: tuple[int, ...], slots: int) -> list[KeysAndValues]:
-            keys = jnp.zeros((*rows, heads, config.size // heads, slots), dtype)
-            values = jnp.zeros((*rows, heads, slots, config.value_size // heads), dtype)
-            return [(keys, values) for _ in memories]
-
-        if beams > MOST_BEAMS_SHARING_A_HISTORY:
-            own = empty_history((sentences, beams), steps)
-            return Cache(memory, own, History(jnp.int32(0), []))
-        ancestors = jnp.zeros((sentences, beams, steps * beams), bool)
-        shared = History(jnp.int32(0), empty_history((sentences,), steps * beams))
-        return Cache(memory, ancestors, shared)
+        if beams <= device.beams_listing_source:
+            memories = [Table.of(*memory) for memory in memories]
+        keys = jnp.zeros((sentences, heads, config.size // heads, steps * beams), dtype)
+        values = jnp.zeros((sentences, heads, steps * beams, config.value_size // heads), dtype)
+        if beams <= device.beams_masking_history:
+            ancestors, empty = jnp.zeros((sentences, beams, steps * beams), bool), (keys, values)
+        else:
+            ancestors, empty = jnp.zeros((sentences, beams, steps), int), Table.of(keys, values)
+        history = History(jnp.int32(0), [empty] * len(memories))
+        return Cache((memories, encoded.segments > 0), ancestors, history)
 
     def step(self, x: jax.Array, time: jax.Array, cache: Cache) -> tuple[jax.Array, Cache]:
-        (sentences, beams, _), (place, layers), states = (
-            x.shape,
-            cache.history,
-            cache.decoding_states,
-        )
-        if layers:
-            steps, slots = states.shape[-1] // beams, np.arange(states.shape[-1])
-            ages = (place - slots // beams) % steps
-            states |= slots == place * beams + np.arange(beams)[:, None]
-            so_far = View(states, self.relative_bias(np.zeros(1, int), -ages))
-            x, layers = self._step_layers(x, layers, so_far, place * beams, cache.memory)
-        else:
-            own = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), states)
-            steps = own[0][0].shape[-1]
-            ages = (place - np.arange(steps)) % steps
-            is_own = ages <= time.repeat(beams)[:, None, None]
-            so_far = View(is_own, self.relative_bias(np.zeros(1, int), -ages))
-            x, own = self._step_layers(x, own, so_far, place, cache.memory)
-            states = jax.tree.map(lambda x: x.reshape(sentences, beams, *x.shape[1:]), own)
-        return x, Cache(cache.memory, states, History((place + 1) % steps, layers))
-
-    @nn.nowrap
-    def _step_layers(
-        self, x: jax.Array, history: Any, so_far: View, slot: jax.Array, memory: Any
-    ) -> tuple[jax.Array, list[KeysAndValues]]:
-        (memories, source), history = memory, list(history)
-        by_sentence, by_history = x.shape, (len(history[0][0]), -1, x.shape[-1])
+        (memories, is_source), (place, layers), beams = cache.memory, cache.history, x.shape[1]
+        follow = self._listed_past if isinstance(layers[0], Table) else self._masked_past
+        ancestors, past, steps = follow(cache.decoding_states, place, time)
+        source: View | Listing = View(is_source[:, None])
+        if isinstance(memories[0], Table):
+            places = jnp.where(is_source, jnp.arange(is_source.shape[1]), 0)
+            source = Listing.of(places[:, None].repeat(beams, 1), is_source.sum(1))
+        layers = list(layers)
         for layer, block in enumerate(self.self_attention):
-            x, history[layer] = block.extend(x.reshape(by_history), history[layer], so_far, slot)
-            x = x.reshape(by_sentence)
+            x, layers[layer] = block.extend(x, layers[layer], past, place * beams)
             x = self.cross_attention[layer].consult(x, memories[layer], source)
             x = self.feed_forward[layer](x, None)
-        return self.last(x, None), history
+        history = History((place + 1) % steps, layers)
+        return self.last(x, None), Cache(cache.memory, ancestors, history)
+
+    @nn.nowrap
+    def _masked_past(self, ancestors: jax.Array, place: jax.Array, _: jax.Array) -> Past:
+        beams, slots = ancestors.shape[1], np.arange(ancestors.shape[2])
+        steps = len(slots) // beams
+        ancestors |= slots == place * beams + np.arange(beams)[:, None]
+        ages = (place - slots // beams) % steps
+        return ancestors, View(ancestors, self.relative_bias(np.zeros(1, int), -ages)), steps
+
+    @nn.nowrap
+    def _listed_past(self, ancestors: jax.Array, place: jax.Array, time: jax.Array) -> Past:
+        sentences, beams, steps = ancestors.shape
+        newest = jnp.broadcast_to(place * beams + jnp.arange(beams), (sentences, beams))
+        ancestors = jnp.concatenate([newest[..., None], ancestors[..., :-1]], -1)
+        bias = self.relative_bias(np.zeros(1, int), -np.arange(steps))
+        return ancestors, Listing.of(ancestors, jnp.minimum(time + 1, steps), bias), steps
