@@ -30,6 +30,12 @@ def keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, -1)
 
 
+def use_wide_vectors() -> None:
+    """For the training step, as `pmap` takes no compiler options. The user's own flags win."""
+    flags = (f"--{name}={value}" for name, value in hardware.CPU.compiler_options.items())
+    os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")])
+
+
 def share_the_gpu() -> None:
     """Takes GPU memory as it is needed. JAX would reserve 75%, which a training run may hold."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -36,6 +36,11 @@ def in_heads(keys: jax.Array, values: jax.Array, config: AttentionConfig) -> Key
     return keys if config.kind == "additive" else keys.swapaxes(2, 3), values
 
 
+def _each_head(x: jax.Array, y: jax.Array) -> jax.Array:
+    """`x @ y` would reshape a single head's `y`, and an RNN would keep a copy of it at each step."""
+    return jnp.einsum("rhij,rhjk->rhik", x, y)
+
+
 @jax.checkpoint  # Storing the tanh of every query and key would take most of the memory.
 def _additive_scores(queries: jax.Array, keys: jax.Array, vector: jax.Array) -> jax.Array:
     hidden = jnp.tanh(queries[..., :, None, :] + keys[..., None, :, :])
@@ -86,7 +91,7 @@ class Attention(nn.Module):
         else:
             weights = self._weights(queries, memory[0], view)
             dropped = dropout(self, "weights", weights, config.dropout, seeds)
-            context = (dropped @ memory[1]).swapaxes(1, 2).reshape(*x.shape[:2], -1)
+            context = _each_head(dropped, memory[1]).swapaxes(1, 2).reshape(*x.shape[:2], -1)
         if multi_head:
             context = Dense(config.output_size, offset=self.biases, name="output")(context)
         return context, weights
@@ -97,7 +102,7 @@ class Attention(nn.Module):
             vector = weight(self, "score_vector", (self.config.size,), Role.VECTOR, by_initializer)
             scores = _additive_scores(queries, keys, vector)
         else:
-            scores = queries @ keys
+            scores = _each_head(queries, keys)
         if view.bias is not None:
             scores += view.bias.astype(scores.dtype)
         return softmax(jnp.where(view.mask[:, None], scores, _MASKED))
