@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import importlib.util
+import math
 import os
 import pathlib
 from typing import Any
@@ -24,7 +25,7 @@ class Hardware:
     search_room: int  # Most source tokens times beams in a batch, which bounds memory.
     search_bytes: int  # So does this, on what a large model keeps of those tokens.
     beams_masking_history: int  # Most. That costs their square; more look their keys up in lists.
-    beams_listing_source: int  # Most. More read its keys faster by a product.
+    listed_source_tokens: float  # For each beam. From so many, a list is faster than a product.
     score_tokens: int  # In a batch that is scored.
     batches_at_once: int  # One batch's small operations leave most of a device idle.
     loss_block_logits: int  # Few enough for a CPU's cache, or enough to keep an accelerator busy.
@@ -48,7 +49,7 @@ CPU = Hardware(
     search_room=20_480,
     search_bytes=96 << 20,
     beams_masking_history=0,
-    beams_listing_source=5,
+    listed_source_tokens=8,
     score_tokens=1024,
     batches_at_once=min(4, usable_cores()),
     loss_block_logits=1 << 21,
@@ -71,7 +72,7 @@ ACCELERATOR = Hardware(
     search_room=163_840,
     search_bytes=2 << 30,
     beams_masking_history=32,
-    beams_listing_source=0,
+    listed_source_tokens=math.inf,
     score_tokens=8192,
     batches_at_once=2,
     loss_block_logits=1 << 26,

@@ -83,7 +83,7 @@ def test_a_search_that_lists_its_keys_equals_one_that_masks_them(monkeypatch):
     lines = ["a " * n for n in range(1, 16)] * 3
     options = {"beam_size": 3, "n_best": 3, "batch_size": 4}
     listed = untrained("transformer").hypotheses(lines, length_penalty=2.0, **options)
-    masking = dataclasses.replace(hardware.CPU, beams_masking_history=3, beams_listing_source=0)
+    masking = dataclasses.replace(hardware.CPU, beams_masking_history=3, listed_source_tokens=99)
     monkeypatch.setattr(hardware, "CPU", masking)
     monkeypatch.setattr(search, "_MOST_BEAMS_WITH_OWN_TOP_K", 2)
     masked = Translator([stored({})]).hypotheses(lines, length_penalty=2.0, **options)

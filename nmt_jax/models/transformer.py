@@ -189,7 +189,7 @@ class TransformerDecoder(Stack):
         config, sentences = self.model.decoder.self_attention, len(encoded.memory)
         heads, dtype, device = config.heads, encoded.memory.dtype, hardware.current()
         memories = [cross.memory(encoded.memory, None) for cross in self.cross_attention]
-        if beams <= device.beams_listing_source:
+        if encoded.memory.shape[1] >= beams * device.listed_source_tokens:
             memories = [Table.of(*memory) for memory in memories]
         keys = jnp.zeros((sentences, heads, config.size // heads, steps * beams), dtype)
         values = jnp.zeros((sentences, heads, steps * beams, config.value_size // heads), dtype)
