@@ -13,6 +13,11 @@ from nmt_jax.threads import usable_cores
 _LEAST_WIDTH_FOR_BFLOAT16 = 512
 
 
+def cpu_has(feature: str) -> bool:
+    features = pathlib.Path("/proc/cpuinfo")
+    return features.exists() and feature in features.read_text()
+
+
 @dataclasses.dataclass(frozen=True)
 class Hardware:
     dtype: str  # What `auto` computes in.
@@ -25,7 +30,7 @@ class Hardware:
     search_room: int  # Most source tokens times beams in a batch, which bounds memory.
     search_bytes: int  # So does this, on what a large model keeps of those tokens.
     beams_masking_history: int  # Most. That costs their square; more look their keys up in lists.
-    listed_source_tokens: float  # For each beam. From so many, a list is faster than a product.
+    listed_source_tokens: float  # Times the beams squared. A shorter source is read by a product.
     score_tokens: int  # In a batch that is scored.
     batches_at_once: int  # One batch's small operations leave most of a device idle.
     loss_block_logits: int  # Few enough for a CPU's cache, or enough to keep an accelerator busy.
@@ -49,7 +54,7 @@ CPU = Hardware(
     search_room=20_480,
     search_bytes=96 << 20,
     beams_masking_history=0,
-    listed_source_tokens=8,
+    listed_source_tokens=2,
     score_tokens=1024,
     batches_at_once=min(4, usable_cores()),
     loss_block_logits=1 << 21,
@@ -58,7 +63,7 @@ CPU = Hardware(
     sums_in_float32=True,
     packs_second_operand=True,
     is_host_memory=True,
-    compiler_options={"xla_cpu_prefer_vector_width": 512},  # A CPU without them ignores it.
+    compiler_options={"xla_cpu_prefer_vector_width": 512} if cpu_has("avx512f") else {},
     hosts_compile_together=False,
 )
 ACCELERATOR = Hardware(
@@ -117,8 +122,7 @@ def training_dtype(name: str, transformer_width: int) -> Any:
 
 
 def has_bfloat16() -> bool:
-    features = pathlib.Path("/proc/cpuinfo")
-    return features.exists() and "avx512_bf16" in features.read_text()
+    return cpu_has("avx512_bf16")
 
 
 def products_in(dtype: Any) -> contextlib.AbstractContextManager[Any]:

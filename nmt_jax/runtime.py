@@ -33,7 +33,7 @@ def keep_freed_memory() -> None:
 def use_wide_vectors() -> None:
     """For the training step, as `pmap` takes no compiler options. The user's own flags win."""
     flags = (f"--{name}={value}" for name, value in hardware.CPU.compiler_options.items())
-    os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")])
+    os.environ.setdefault("XLA_FLAGS", " ".join(flags))
 
 
 def share_the_gpu() -> None:

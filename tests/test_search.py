@@ -12,14 +12,16 @@ import pytest
 import sacrebleu
 from helpers import random_model, tokens
 from hypothesis import strategies as st
+from scipy.special import logsumexp, softmax
 
 from nmt_jax import Translator, UserError, hardware
 from nmt_jax.config import DecodeConfig, build
 from nmt_jax.decoding import search
 from nmt_jax.decoding.bayes_risk import pairwise_chrf
 from nmt_jax.decoding.ensemble import Ensemble
-from nmt_jax.decoding.top_k import top_k
+from nmt_jax.decoding.top_k import log_sum_exp, top_k
 from nmt_jax.models import products
+from nmt_jax.models.listed_attention import Listing, Table, attend
 from nmt_jax.models.search_weights import for_search
 from nmt_jax.models.weights import by_path
 from nmt_jax.store.model_directory import StoredModel
@@ -79,15 +81,41 @@ def test_batched_equals_single_and_scores_equal_rescoring(kind):
     np.testing.assert_allclose([h.log_prob for h in flat], rescored(translator, flat), atol=1e-3)
 
 
-def test_a_search_that_lists_its_keys_equals_one_that_masks_them(monkeypatch):
+@pytest.mark.parametrize("settings", [{}, {"decoder.positions": "relative"}])
+def test_a_search_that_lists_its_keys_equals_one_that_masks_them(settings, monkeypatch):
     lines = ["a " * n for n in range(1, 16)] * 3
     options = {"beam_size": 3, "n_best": 3, "batch_size": 4}
-    listed = untrained("transformer").hypotheses(lines, length_penalty=2.0, **options)
-    masking = dataclasses.replace(hardware.CPU, beams_masking_history=3, listed_source_tokens=99)
-    monkeypatch.setattr(hardware, "CPU", masking)
+
+    def found(**device):
+        monkeypatch.setattr(hardware, "CPU", dataclasses.replace(hardware.CPU, **device))
+        results = Translator([stored(settings)]).hypotheses(lines, length_penalty=2.0, **options)
+        return zip(*((h.pieces, h.log_prob) for h in itertools.chain(*results)), strict=True)
+
+    listed, listed_scores = found(beams_masking_history=0, listed_source_tokens=0)
     monkeypatch.setattr(search, "_MOST_BEAMS_WITH_OWN_TOP_K", 2)
-    masked = Translator([stored({})]).hypotheses(lines, length_penalty=2.0, **options)
-    assert [[h.pieces for h in x] for x in masked] == [[h.pieces for h in x] for x in listed]
+    masked, masked_scores = found(beams_masking_history=3, listed_source_tokens=99)
+    assert listed == masked
+    np.testing.assert_allclose(listed_scores, masked_scores, atol=1e-3)
+
+
+@hypothesis.settings(max_examples=6)
+@hypothesis.given(st.integers(1, 3), st.sampled_from([3, 12, 16]), st.integers(1, 21))
+def test_listed_attention_equals_a_softmax_over_the_listed_keys(heads, depth, length):
+    rng, rows, beams = np.random.default_rng(length), 4, 2
+    queries = 9 * rng.normal(size=(rows, heads, beams, depth)).astype("f")
+    keys, values = (rng.normal(size=(rows, heads, 30, size)).astype("f") for size in (depth, 5))
+    places, counts = rng.integers(0, 30, (rows, beams, length)), rng.integers(1, length + 1, rows)
+    bias = rng.normal(size=(heads, 1, length)).astype("f")
+    table = Table.of(keys.swapaxes(2, 3), values)
+    contexts = attend(queries, table, Listing.of(places, counts, bias))
+    for row, beam, head in np.ndindex(rows, beams, heads):
+        own = row, head, places[row, beam, : counts[row]]
+        weights = softmax(keys[own] @ queries[row, head, beam] + bias[head, 0, : counts[row]])
+        actual = np.reshape(contexts, (rows, beams, heads, -1))[row, beam, head]
+        np.testing.assert_allclose(actual, weights @ values[own], atol=1e-4)
+    # Not even the last digit depends on the neighbours, of whom none now sees a key.
+    alone = attend(queries, table, Listing.of(places, counts * (np.arange(rows) == 0), bias))
+    assert (alone[0] == contexts[0]).all() and not alone[1:].any()
 
 
 def test_sentences_that_outgrow_a_narrow_shape_are_finished_in_the_widest(monkeypatch):
@@ -145,6 +173,12 @@ def test_top_k_by_blocks_equals_top_k_with_ties_and_infinities(k):
         jax.jit(top_k, static_argnums=1)(x, k), jax.lax.top_k(x, k), strict=True
     ):
         np.testing.assert_array_equal(ours, theirs)
+
+
+def test_log_sum_exp_by_blocks_equals_the_plain_one():
+    x = np.random.default_rng(0).normal(0, 300, (5, 1001)).astype(np.float32)
+    x[0], x[1, 2:] = -np.inf, -np.inf
+    np.testing.assert_allclose(jax.jit(log_sum_exp)(x), logsumexp(x, -1), rtol=1e-6)
 
 
 @pytest.mark.parametrize("kind", KINDS)

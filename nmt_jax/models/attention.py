@@ -37,7 +37,7 @@ def in_heads(keys: jax.Array, values: jax.Array, config: AttentionConfig) -> Key
 
 
 def _each_head(x: jax.Array, y: jax.Array) -> jax.Array:
-    """`x @ y` would reshape a single head's `y`, and an RNN would keep a copy of it at each step."""
+    """`x @ y` would reshape a single head's `y`, and an RNN would keep a copy at each step."""
     return jnp.einsum("rhij,rhjk->rhik", x, y)
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-_TERMS = 8  # In each sum. More take longer to compile, and run no faster.
+_TERMS = 8  # In each sum. Each further one takes time to compile.
 _whole = jax.lax.optimization_barrier  # Fused further, it would be computed anew for each term.
 
 
@@ -37,7 +37,7 @@ class Listing(NamedTuple):
 
     @classmethod
     def of(cls, places: jax.Array, counts: jax.Array, bias: jax.Array | None = None) -> "Listing":
-        """From places and a bias that have their keys last."""
+        """From places [rows, queries, keys] and a bias [heads, 1, keys]."""
 
         def keys_first(x: jax.Array) -> jax.Array:
             padding = [(0, -x.shape[-1] % _TERMS)] + [(0, 0)] * (x.ndim - 1)
@@ -73,8 +73,8 @@ def attend(queries: jax.Array, table: Table, listing: Listing) -> jax.Array:
             (listing.places, listing.bias),
         )
         terms = (_look_up(keys, rows, places, i) * parts[:, :, i] for i in range(keys.shape[2]))
-        scores = sum(jnp.split(_whole(sum(terms)), keys.shape[-1] // heads, -1))
-        scores += 0 if bias is None else bias[:, None, None]
+        partial_sums = jnp.split(_whole(sum(terms)), keys.shape[-1] // heads, -1)
+        scores = sum(partial_sums, 0 if bias is None else bias[:, None, None])
         is_seen = first + jnp.arange(_TERMS)[:, None] < listing.counts
         scores = _whole(jnp.where(is_seen[..., None, None], scores, -jnp.inf))
         top = functools.reduce(jnp.maximum, scores, old_top)

@@ -110,11 +110,13 @@ class AttentionBlock(Block):
     ) -> tuple[jax.Array, KeysAndValues]:
         """Self-attention for one step, whose keys and values enter the history at `slot`."""
         y, (keys, values) = self._project(self.before(x, None))
-        write = jax.lax.dynamic_update_slice_in_dim
+        write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=slot)
         if isinstance(history, Table):
-            history = jax.tree.map(lambda *x: write(*x, slot, 1), history, Table.of(keys, values))
+            history = jax.tree.map(
+                functools.partial(write, axis=1), history, Table.of(keys, values)
+            )
         else:
-            history = write(history[0], keys, slot, axis=3), write(history[1], values, slot, axis=2)
+            history = write(history[0], keys, axis=3), write(history[1], values, axis=2)
         y, _ = self.attention(y, history, view, None, self._is_joined)
         return self.after(y, None, x), history
 
@@ -189,7 +191,7 @@ class TransformerDecoder(Stack):
         config, sentences = self.model.decoder.self_attention, len(encoded.memory)
         heads, dtype, device = config.heads, encoded.memory.dtype, hardware.current()
         memories = [cross.memory(encoded.memory, None) for cross in self.cross_attention]
-        if encoded.memory.shape[1] >= beams * device.listed_source_tokens:
+        if encoded.memory.shape[1] >= beams**2 * device.listed_source_tokens:
             memories = [Table.of(*memory) for memory in memories]
         keys = jnp.zeros((sentences, heads, config.size // heads, steps * beams), dtype)
         values = jnp.zeros((sentences, heads, steps * beams, config.value_size // heads), dtype)
