@@ -7,11 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from benchmarks import training
-from benchmarks.bench import NMT_JAX, Bench, Process, flags, seconds_for
+from benchmarks.bench import NMT_JAX, SIDE_BY_SIDE, Bench, Process, flags, seconds_for
 from benchmarks.comparison import Case, Comparison
 from nmt_jax.config import Settings
-
-_SIDE_BY_SIDE = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 _NO_PAUSES = {"train.validate_every": 100_000, "train.checkpoint_every": 100_000}
 
@@ -58,10 +56,10 @@ def _multi30k(bench: Bench, sizes: Sizes) -> None:
         for role, side in (("source", "en"), ("target", "de"))
     }
     train = *NMT_JAX, "train", f"--workdir={workdir}", *flags(corpus | sizes.multi30k)
-    with Process(*train, env=_SIDE_BY_SIDE) as process:
+    with Process(*train, env=SIDE_BY_SIDE) as process:
         process.seconds_until("tokens/s")
         status = process.terminate()
-    with Process(*train, env=_SIDE_BY_SIDE) as process:
+    with Process(*train, env=SIDE_BY_SIDE) as process:
         process.finish()
     resumed = _found(r"Resuming from step (\d+)", process)
     print(f"  Multi30k: SIGTERM gave status {status}, and it resumed at {resumed:.0f}", flush=True)
@@ -86,7 +84,7 @@ def _news_model(bench: Bench, sizes: Sizes) -> None:
     command = training.train_command(
         bench, sizes.workload, sizes.pairs, workdir, brief | sizes.news_model | _NO_PAUSES
     )
-    seconds_for(*command, env=_SIDE_BY_SIDE)
+    seconds_for(*command, env=SIDE_BY_SIDE)
 
 
 def _training_speed(bench: Bench, sizes: Sizes) -> None:
@@ -102,7 +100,9 @@ def run(bench: Bench) -> None:
         return
     sizes, start, failures = TOY if bench.on_cpu else FULL, time.perf_counter(), 0
     lines = bench.text("news/newstest2017.en.gz")[: sizes.news]
-    news = Comparison(bench, f"{sizes.workload.size}, news", bench.scratch / "news", lines)
+    news = Comparison(
+        bench, f"{sizes.workload.size}, news", bench.scratch / "news", lines, passes=2
+    )
     # What is not timed runs side by side. A part that fails leaves the rest to run.
     with ThreadPoolExecutor() as pool:
         untimed = [pool.submit(part, bench, sizes).result for part in (_multi30k, _news_model)]

@@ -23,6 +23,7 @@ from nmt_jax.text.subwords import SentencePieces, train_sentencepieces
 ROOT = Path(__file__).parents[1]
 T5 = "google-t5/t5-small"
 NMT_JAX = (sys.executable, "-c", "from nmt_jax.cli.main import main; main()")
+SIDE_BY_SIDE = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 _FIND = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
 _LEAST_FREE_BYTES = 1 << 30
 # Our commands do this for themselves, and it helps the peers as much.
@@ -97,6 +98,9 @@ class Process:
 
     def seconds_until(self, text: str) -> float:
         return next(self.seconds for line in self.lines() if text in line)
+
+    def tell(self, line: str) -> None:
+        print(line, file=self._process.stdin, flush=True)
 
     def terminate(self) -> int:
         """Sends SIGTERM, and returns the exit status."""

@@ -1,8 +1,12 @@
 """Timing one model on one text, beside CTranslate2 or transformers on the same weights."""
 
+import collections
+import contextlib
 import dataclasses
 import json
 import os
+import statistics
+import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -16,6 +20,7 @@ from benchmarks.bench import (
     KEEP_FREED_MEMORY,
     NMT_JAX,
     ROOT,
+    SIDE_BY_SIDE,
     Bench,
     Process,
     seconds_for,
@@ -36,6 +41,17 @@ class Case(NamedTuple):
     sizes: Sequence[int]  # A peer gets the best of these batch sizes. Given a choice, we choose.
 
 
+class Engine(NamedTuple):
+    name: str
+    model: Path
+    kind: str
+    beam: int = 0  # In place of the comparison's.
+
+
+def _answer(process: Process) -> dict[str, Any]:
+    return json.loads(next(line for line in process.lines() if line.startswith("{")))
+
+
 @dataclasses.dataclass
 class Comparison:
     bench: Bench
@@ -45,30 +61,43 @@ class Comparison:
     beam: int = 4
     steps: int = 0  # If given, every translation has that many.
     prompt: str = ""
-    passes: int = 2
+    passes: int = 3
     references: Sequence[str] = ()
 
     @property
     def _job(self) -> dict[str, Any]:
-        names = "beam", "steps", "prompt", "passes"
+        names = "beam", "steps", "prompt"
         return {name: getattr(self, name) for name in names} | {"on_cpu": self.bench.on_cpu}
 
-    def rates(self, engine: str, model: Path, kind: str, cases: Sequence[Case]) -> dict[str, float]:
+    def _started(self, engine: Engine, cases: Sequence[Case]) -> Process:
         python: Any = self.bench.peer_python
-        if engine == "nmt_jax":
+        if engine.name == "nmt_jax":
             python = sys.executable
             cases = [x if len(x.sizes) == 1 else x._replace(sizes=[0]) for x in cases]
-        job = {"engine": engine, "model": model, "type": kind, "cases": cases, "lines": self.lines}
-        (path := self.bench.scratch / "job.json").write_text(
-            json.dumps(job | self._job, default=str)
-        )
-        env = KEEP_FREED_MEMORY if self.bench.on_cpu else {}
-        with Process(python, ROOT / "benchmarks/engines.py", path, env=env) as process:
-            result = json.loads([line for line in process.lines() if line.startswith("{")][-1])
-        if self.references:
-            bleu = sacrebleu.corpus_bleu(result["texts"], [self.references], force=True).score
-            self.bench.report(f"{self.name}, {engine} {kind}", bleu, "BLEU")
-        return result["rates"]
+        job = {"engine": engine.name, "model": engine.model, "type": engine.kind, "cases": cases}
+        job |= self._job | {"beam": engine.beam or self.beam, "lines": self.lines}
+        (path := self.bench.scratch / "job.json").write_text(json.dumps(job, default=str))
+        env = KEEP_FREED_MEMORY if self.bench.on_cpu else SIDE_BY_SIDE
+        return Process(python, ROOT / "benchmarks/engines.py", path, env=env, stdin=subprocess.PIPE)
+
+    def compare(self, row: str, ours: Engine, peers: list[Engine], cases: Sequence[Case]) -> None:
+        """The engines take turns, so that a machine's drift falls on all alike."""
+        with contextlib.ExitStack() as stack:
+            processes = {}
+            for engine in [ours, *peers]:
+                processes[engine] = stack.enter_context(self._started(engine, cases))
+                _answer(processes[engine])
+            for case in cases:
+                passes = collections.defaultdict(list)
+                for engine, process in [*processes.items()] * self.passes:
+                    process.tell(case.name)
+                    passes[engine].append(_answer(process))
+                rates = {k: statistics.median(x["rate"] for x in xs) for k, xs in passes.items()}
+                theirs = {f"{peer.name} {peer.kind}": rates[peer] for peer in peers}
+                self.bench.report(f"{row}, {case.name}", rates[ours], "tokens/s", **theirs)
+        for engine, (first, *_) in passes.items() if self.references else ():
+            bleu = sacrebleu.corpus_bleu(first["texts"], [self.references], force=True).score
+            self.bench.report(f"{self.name}, {engine.name} {engine.kind}", bleu, "BLEU")
 
     def exported(self, target: str) -> Path:
         theirs = self.bench.scratch / "exported" / f"{self.model.name}-{target}"
@@ -78,31 +107,24 @@ class Comparison:
             )
         return theirs
 
-    def _report(self, name: str, ours: dict[str, float], peers: dict[str, Any]) -> None:
-        for case, rate in ours.items():
-            theirs = {peer: rates[case] for peer, rates in peers.items()}
-            self.bench.report(f"{name}, {case}", rate, "tokens/s", **theirs)
-
     def beside_ctranslate2(self, cases: Sequence[Case], fast: bool = False) -> None:
         kinds = ["int8", "int8 with a vocabulary map"] if fast else ["float32"]
-        peers = {}
+        peers = []
         if self.bench.has_peer("ctranslate2"):
             theirs = self.exported("ctranslate2")
             if fast:
                 _write_vocabulary_map(self.model, theirs / "vmap.txt")
-            for kind in kinds if self.bench.on_cpu else ["float16"]:
-                peers[f"ctranslate2 {kind}"] = self.rates("ctranslate2", theirs, kind, cases)
-        ours = self.rates("nmt_jax", self.model, "fast" if fast else "exact", cases)
-        self._report(self.name + ", fast" * fast, ours, peers)
+            kinds = kinds if self.bench.on_cpu else ["float16"]
+            peers = [Engine("ctranslate2", theirs, kind) for kind in kinds]
+        ours = Engine("nmt_jax", self.model, "fast" if fast else "exact")
+        self.compare(self.name + ", fast" * fast, ours, peers, cases)
 
     def beside_generate(self, cases: Sequence[Case]) -> None:
-        peers = {}
+        peers = []
         if self.bench.has_peer("transformers"):
-            theirs = self.exported("huggingface")
-            kinds = ["float32"] if self.bench.on_cpu else ["float16"]
-            for kind in kinds + ["bfloat16"] * has_bfloat16():
-                peers[f"generate {kind}"] = self.rates("transformers", theirs, kind, cases)
-        self._report(self.name, self.rates("nmt_jax", self.model, "exact", cases), peers)
+            kinds = ["float32" if self.bench.on_cpu else "float16", *["bfloat16"] * has_bfloat16()]
+            peers = [Engine("transformers", self.exported("huggingface"), x) for x in kinds]
+        self.compare(self.name, Engine("nmt_jax", self.model, "exact"), peers, cases)
 
     def whole_process(self) -> None:
         bench, path = self.bench, write_lines(self.bench.scratch / "input", self.lines)

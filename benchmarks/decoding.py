@@ -1,7 +1,7 @@
 """Decoding on a CPU: the exact search, `--fast`, a student, and whole processes."""
 
 from benchmarks.bench import NMT_JAX, Bench, repeated, seconds_for
-from benchmarks.comparison import Case, Comparison
+from benchmarks.comparison import Case, Comparison, Engine
 from benchmarks.models import untrained
 from nmt_jax.store.loading import load_model
 
@@ -39,10 +39,8 @@ def _student(bench: Bench, row: str) -> None:
     student = bench.scratch / "student"
     if not (student / "model/weights.npz").exists():
         bench.trained("student", "--config=multi30k:student", corpus, f"--config.teacher={teacher}")
-    cases = [Case("a file", 1000, [0])]
-    slow = _captions(bench, "teacher", 5).rates("nmt_jax", teacher, "exact", cases)
-    fast = _captions(bench, row, 1).rates("nmt_jax", student, "fast", cases)
-    bench.report(row, fast["a file"], "tokens/s", teacher=slow["a file"])
+    fast, slow = Engine("nmt_jax", student, "fast"), Engine("nmt_jax", teacher, "exact", beam=5)
+    _captions(bench, row, 1).compare(row, fast, [slow], [Case("a file", 1000, [0])])
 
 
 def run(bench: Bench) -> None:

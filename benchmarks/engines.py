@@ -2,8 +2,9 @@
 
     python benchmarks/engines.py JOB.json
 
-Prints target tokens a second for each case, at the best of its batch sizes and of the engine's
-thread settings, and the translations of the last. A batch of one is sent a sentence at a time.
+It finds the best of each case's batch sizes and of the engine's thread settings, and prints `{}`.
+Then, for each case named on its input, it prints target tokens a second and the translations.
+A batch of one is sent a sentence at a time.
 """
 
 import functools
@@ -97,6 +98,10 @@ def thread_settings(job: Job, batch_size: int) -> list[tuple[int, int]]:
     return sorted({(1, cores), (1 if batch_size == 1 else side_by_side, 1)})
 
 
+def _best(choices: list[Any], rate: Callable[[Any], float]) -> Any:
+    return max(choices, key=rate) if len(choices) > 1 else choices[0]
+
+
 def main() -> None:
     job = json.loads(Path(sys.argv[1]).read_text("utf-8"))
     engine = {x.__name__: x for x in (nmt_jax, ctranslate2, transformers)}[job["engine"]]
@@ -121,18 +126,18 @@ def main() -> None:
         everything = [(x, size) for _, count, (size,) in job["cases"] for x in calls(count, size)]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(loaded(*thread_settings(job, 1)[0]), *zip(*everything, strict=True)))
-    rates = {}
-    for name, count, sizes in job["cases"]:
-        # The best threads are found at the first size, and then the best size with those.
-        trials = {
-            (sizes[0], x): measure(count, sizes[0], x) for x in thread_settings(job, sizes[0])
-        }
-        _, threads = max(trials, key=trials.__getitem__)
-        trials |= {(size, threads): measure(count, size, threads) for size in sizes[1:]}
-        best = max(trials, key=trials.__getitem__)
-        again = [measure(count, *best) for _ in range(job["passes"] - 1)]
-        rates[name], texts = max([trials[best], *again])
-    print(json.dumps({"rates": rates, "texts": texts}))
+
+    def best_settings(count: int, sizes: list[int]) -> tuple[int, int, Any]:
+        """The best threads are found at the first size, and then the best size with those."""
+        rate = functools.cache(lambda size, threads: measure(count, size, threads)[0])
+        threads = _best(thread_settings(job, sizes[0]), lambda x: rate(sizes[0], x))
+        return count, _best(sizes, lambda x: rate(x, threads)), threads
+
+    settings = {name: best_settings(count, sizes) for name, count, sizes in job["cases"]}
+    print("{}", flush=True)
+    for name in sys.stdin:
+        rate, texts = measure(*settings[name.strip()])
+        print(json.dumps({"rate": rate, "texts": texts}), flush=True)
 
 
 if __name__ == "__main__":
