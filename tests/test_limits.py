@@ -55,7 +55,7 @@ def test_only_the_newest_programs_are_kept_in_memory_and_on_disk(trained, tmp_pa
         path = write_lines(tmp_path / f"nmt-jax/compiled/{age}-cache", ["123456789"])
         os.utime(path, (100 - age, 0))
     made, jit = [], jax.jit
-    monkeypatch.setattr(jax, "jit", lambda f: made.append(weakref.ref(x := jit(f))) or x)
+    monkeypatch.setattr(jax, "jit", lambda f, **_: made.append(weakref.ref(x := jit(f))) or x)
     double = loaded_models.LoadedModels([load_model(trained)], "auto").compile(
         lambda w, s, x: 2 * x
     )
