@@ -47,6 +47,15 @@ class Engine(NamedTuple):
     kind: str
     beam: int = 0  # In place of the comparison's.
 
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.kind}"
+
+
+class Timing(NamedTuple):
+    rate: float
+    texts: list[str]
+
 
 def _answer(process: Process) -> dict[str, Any]:
     return json.loads(next(line for line in process.lines() if line.startswith("{")))
@@ -80,24 +89,35 @@ class Comparison:
         env = KEEP_FREED_MEMORY if self.bench.on_cpu else SIDE_BY_SIDE
         return Process(python, ROOT / "benchmarks/engines.py", path, env=env, stdin=subprocess.PIPE)
 
+    def _in_turns(self, processes: dict[Engine, Process], case: Case) -> dict[Engine, Timing]:
+        """So that a machine's drift falls on all engines alike."""
+        rates, texts = collections.defaultdict(list), dict[Engine, list[str]]()
+        for _ in range(self.passes):
+            for engine, process in processes.items():
+                process.tell(case.name)
+                answer = _answer(process)
+                rates[engine].append(answer["rate"])
+                texts.setdefault(engine, answer["texts"])
+        return {x: Timing(statistics.median(rates[x]), texts[x]) for x in processes}
+
     def compare(self, row: str, ours: Engine, peers: list[Engine], cases: Sequence[Case]) -> None:
-        """The engines take turns, so that a machine's drift falls on all alike."""
+        """BLEU is that of the last case."""
         with contextlib.ExitStack() as stack:
             processes = {}
             for engine in [ours, *peers]:
                 processes[engine] = stack.enter_context(self._started(engine, cases))
-                _answer(processes[engine])
+                _answer(processes[engine])  # It has found its settings, and is idle.
             for case in cases:
-                passes = collections.defaultdict(list)
-                for engine, process in [*processes.items()] * self.passes:
-                    process.tell(case.name)
-                    passes[engine].append(_answer(process))
-                rates = {k: statistics.median(x["rate"] for x in xs) for k, xs in passes.items()}
-                theirs = {f"{peer.name} {peer.kind}": rates[peer] for peer in peers}
-                self.bench.report(f"{row}, {case.name}", rates[ours], "tokens/s", **theirs)
-        for engine, (first, *_) in passes.items() if self.references else ():
-            bleu = sacrebleu.corpus_bleu(first["texts"], [self.references], force=True).score
-            self.bench.report(f"{self.name}, {engine.name} {engine.kind}", bleu, "BLEU")
+                timings = self._in_turns(processes, case)
+                theirs = {peer.label: timings[peer].rate for peer in peers}
+                self.bench.report(f"{row}, {case.name}", timings[ours].rate, "tokens/s", **theirs)
+                if self.references and case is cases[-1]:
+                    self._report_bleu(timings)
+
+    def _report_bleu(self, timings: dict[Engine, Timing]) -> None:
+        for engine, timing in timings.items():
+            bleu = sacrebleu.corpus_bleu(timing.texts, [self.references], force=True).score
+            self.bench.report(f"{self.name}, {engine.label}", bleu, "BLEU")
 
     def exported(self, target: str) -> Path:
         theirs = self.bench.scratch / "exported" / f"{self.model.name}-{target}"

@@ -39,7 +39,7 @@ def _student(bench: Bench, row: str) -> None:
     student = bench.scratch / "student"
     if not (student / "model/weights.npz").exists():
         bench.trained("student", "--config=multi30k:student", corpus, f"--config.teacher={teacher}")
-    fast, slow = Engine("nmt_jax", student, "fast"), Engine("nmt_jax", teacher, "exact", beam=5)
+    fast, slow = Engine("nmt_jax", student, "fast"), Engine("nmt_jax", teacher, "teacher", beam=5)
     _captions(bench, row, 1).compare(row, fast, [slow], [Case("a file", 1000, [0])])
 
 

@@ -112,9 +112,8 @@ class AttentionBlock(Block):
         y, (keys, values) = self._project(self.before(x, None))
         write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=slot)
         if isinstance(history, Table):
-            history = jax.tree.map(
-                functools.partial(write, axis=1), history, Table.of(keys, values)
-            )
+            keys, values = Table.of(keys, values)
+            history = Table(write(history[0], keys, axis=1), write(history[1], values, axis=1))
         else:
             history = write(history[0], keys, axis=3), write(history[1], values, axis=2)
         y, _ = self.attention(y, history, view, None, self._is_joined)
