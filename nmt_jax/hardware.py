@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import importlib.util
-import math
 import os
 import pathlib
 from typing import Any
@@ -30,13 +29,15 @@ class Hardware:
     search_room: int  # Most source tokens times beams in a batch, which bounds memory.
     search_bytes: int  # So does this, on what a large model keeps of those tokens.
     beams_masking_history: int  # Most. That costs their square; more look their keys up in lists.
-    listed_source_tokens: float  # Times the beams squared. A shorter source is read by a product.
+    beams_listing_source: int  # Most. Sources can then be packed. More read them by a product.
+    own_tokens_at_once: int  # Of a sentence's shortlist; 0 for all. Fewer can skip its padding.
     score_tokens: int  # In a batch that is scored.
     batches_at_once: int  # One batch's small operations leave most of a device idle.
     loss_block_logits: int  # Few enough for a CPU's cache, or enough to keep an accelerator busy.
     timed_product_size: int  # Of the square matrices that measure its speed.
     busy_batch: int  # Tokens in a training batch that keep it busy.
     sums_in_float32: bool  # Whether bfloat16 products are fast only with float32 results.
+    rounds_float32: bool  # Unless told not to. A CPU that is told so runs thin products slowly.
     packs_second_operand: bool  # Whether a product first copies it, which costs a thin one most.
     is_host_memory: bool  # Asking for too much of it gets a process killed without a word.
     compiler_options: dict[str, Any]
@@ -54,13 +55,15 @@ CPU = Hardware(
     search_room=20_480,
     search_bytes=96 << 20,
     beams_masking_history=0,
-    listed_source_tokens=2,
+    beams_listing_source=5,
+    own_tokens_at_once=8,
     score_tokens=1024,
     batches_at_once=min(4, usable_cores()),
     loss_block_logits=1 << 21,
     timed_product_size=1024,
     busy_batch=2048,
     sums_in_float32=True,
+    rounds_float32=False,
     packs_second_operand=True,
     is_host_memory=True,
     compiler_options={"xla_cpu_prefer_vector_width": 512} if cpu_has("avx512f") else {},
@@ -77,13 +80,15 @@ ACCELERATOR = Hardware(
     search_room=163_840,
     search_bytes=2 << 30,
     beams_masking_history=32,
-    listed_source_tokens=math.inf,
+    beams_listing_source=0,
+    own_tokens_at_once=0,
     score_tokens=8192,
     batches_at_once=2,
     loss_block_logits=1 << 26,
     timed_product_size=8192,
     busy_batch=8192,
     sums_in_float32=False,
+    rounds_float32=True,
     packs_second_operand=False,
     is_host_memory=False,
     compiler_options={},
@@ -129,5 +134,5 @@ def products_in(dtype: Any) -> contextlib.AbstractContextManager[Any]:
     """Keeps float32 products in float32. GPUs and TPUs otherwise round their inputs."""
     import jax
 
-    exact = jax.numpy.dtype(dtype) == "float32"
+    exact = jax.numpy.dtype(dtype) == "float32" and current().rounds_float32
     return jax.default_matmul_precision("highest" if exact else None)

@@ -81,7 +81,8 @@ def test_without_file_locks_a_heartbeat_stands_in_and_outlives_an_outage(tmp_pat
 
 
 @pytest.mark.parametrize(("dtype", "exact"), [(jnp.float32, True), (jnp.bfloat16, False)])
-def test_a_float32_step_asks_for_float32_products(dtype, exact):
+def test_an_accelerators_float32_step_asks_for_float32_products(dtype, exact, monkeypatch):
+    monkeypatch.setattr(hardware, "current", lambda: hardware.ACCELERATOR)
     (model, params), config = random_model({"layers": 1}), build(Config, {})
     rows = tokens([[[1, 2]]], 4)
     batch = jax.tree.map(lambda x: np.stack([x[None]] * 2), Batch(rows, rows, np.uint32([1])))

@@ -22,18 +22,23 @@ from nmt_jax.decoding.queues import dealt, sort_into_shapes
     st.sampled_from([1, 2, 8]),
     st.sampled_from([hardware.CPU, hardware.ACCELERATOR]),
     st.integers(0, 600),
+    st.sampled_from([0, 1, 4]),
 )
-def test_each_sentence_is_queued_once_and_devices_get_even_shares(seed, count, devices, kind, most):
+def test_each_sentence_is_queued_once_and_devices_get_even_shares(
+    seed, count, devices, kind, most, packed_beams
+):
     lengths = np.random.default_rng(seed).lognormal(3, 0.8, count).clip(1, 2048).astype(int)
     with mock.patch.object(hardware, "current", lambda: kind):
-        shapes = sort_into_shapes(lengths, devices, 10**8, lambda width: most)
-    queues = [x for shape, own in shapes.items() for x in dealt(own, shape, devices)]
+        shapes = sort_into_shapes(lengths, devices, 10**8, lambda width: most, packed_beams)
+    queues = [x for shape, own in shapes.items() for x in dealt(own, lengths, shape, devices)]
     assert sorted(np.concatenate([x.batch.rows.pairs for x in queues])) == list(range(count))
     assert len({x.shape for x in queues}) <= kind.search_programs and queues[0].shape.is_widest
     for queue in queues:
-        assert lengths[queue.batch.rows.pairs].max() <= queue.shape.width
-        assert 1 <= queue.shape.slots <= max(1, most)
-        shares = np.bincount(queue.rows * devices // queue.batch.size, minlength=devices)
+        shape, rows = queue.shape, queue.places // queue.shape.per_row
+        assert len(set(queue.places)) == len(queue.batch.rows.pairs)
+        assert np.bincount(rows, lengths[queue.batch.rows.pairs]).max(initial=0) <= shape.width
+        assert 1 <= shape.group_rows * shape.per_row <= shape.slots <= max(1, most)
+        shares = np.bincount(np.unique(rows) * devices // queue.batch.size, minlength=devices)
         assert np.ptp(shares) <= 1
 
 

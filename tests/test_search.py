@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import itertools
+from unittest import mock
 
 import hypothesis
 import jax
@@ -16,7 +17,7 @@ from scipy.special import logsumexp, softmax
 
 from nmt_jax import Translator, UserError, hardware
 from nmt_jax.config import DecodeConfig, build
-from nmt_jax.decoding import search
+from nmt_jax.decoding import search, searcher
 from nmt_jax.decoding.bayes_risk import pairwise_chrf
 from nmt_jax.decoding.ensemble import Ensemble
 from nmt_jax.decoding.top_k import log_sum_exp, top_k
@@ -30,6 +31,7 @@ from nmt_jax.text.words import Words
 
 CGRU = {"encoder.kind": "stacked_bidirectional", "decoder.kind": "conditional"}
 WORDS = Words(b"a\nb\n")  # With the three special tokens: five in all.
+RIGHT_TO_LEFT = Words(WORDS.vocabulary, right_to_left=True)
 KINDS = ["transformer", "cgru", "ensemble"]
 
 
@@ -82,18 +84,18 @@ def test_batched_equals_single_and_scores_equal_rescoring(kind):
 
 
 @pytest.mark.parametrize("settings", [{}, {"decoder.positions": "relative"}])
-def test_a_search_that_lists_its_keys_equals_one_that_masks_them(settings, monkeypatch):
+def test_a_search_that_packs_and_lists_equals_one_that_pads_and_masks(settings, monkeypatch):
     lines = ["a " * n for n in range(1, 16)] * 3
-    options = {"beam_size": 3, "n_best": 3, "batch_size": 4}
+    options = {"beam_size": 3, "n_best": 3, "batch_size": 8}
 
     def found(**device):
         monkeypatch.setattr(hardware, "CPU", dataclasses.replace(hardware.CPU, **device))
         results = Translator([stored(settings)]).hypotheses(lines, length_penalty=2.0, **options)
         return zip(*((h.pieces, h.log_prob) for h in itertools.chain(*results)), strict=True)
 
-    listed, listed_scores = found(beams_masking_history=0, listed_source_tokens=0)
+    listed, listed_scores = found(beams_masking_history=0, beams_listing_source=3)
     monkeypatch.setattr(search, "_MOST_BEAMS_WITH_OWN_TOP_K", 2)
-    masked, masked_scores = found(beams_masking_history=3, listed_source_tokens=99)
+    masked, masked_scores = found(beams_masking_history=3, beams_listing_source=0)
     assert listed == masked
     np.testing.assert_allclose(listed_scores, masked_scores, atol=1e-3)
 
@@ -116,6 +118,21 @@ def test_listed_attention_equals_a_softmax_over_the_listed_keys(heads, depth, le
     # Not even the last digit depends on the neighbours, of whom none now sees a key.
     alone = attend(queries, table, Listing.of(places, counts * (np.arange(rows) == 0), bias))
     assert (alone[0] == contexts[0]).all() and not alone[1:].any()
+
+
+def test_packed_sources_give_what_single_ones_do_in_an_ensemble_that_reads_both_ways():
+    members = [stored({}), stored({"encoder.positions": "relative"}, RIGHT_TO_LEFT)]
+    translator, rng = Translator(members), np.random.default_rng(0)
+    lines = [" ".join(rng.choice(["a", "b"], rng.integers(1, 8))) for _ in range(600)]
+    with mock.patch.object(searcher, "search", wraps=searcher.search) as traced:
+        packed = [x[0] for x in translator.hypotheses(lines, beam_size=1)]
+    _, _, layout, sources, demands = traced.call_args.args
+    assert layout.group_rows > 1 and len(demands.max_lengths) > len(sources.tokens[0].ids)
+    single = [translator.hypotheses([line], beam_size=1)[0][0] for line in lines[::10]]
+    assert [h.pieces for h in packed[::10]] == [h.pieces for h in single]
+    np.testing.assert_allclose(
+        [h.log_prob for h in packed], rescored(translator, packed), atol=1e-3
+    )
 
 
 def test_sentences_that_outgrow_a_narrow_shape_are_finished_in_the_widest(monkeypatch):
@@ -157,7 +174,7 @@ def test_weights_arranged_for_search_compute_the_same(device, monkeypatch):
 
 
 def test_an_ensemble_averages_probabilities_and_members_read_in_their_own_direction():
-    members = [stored({}), stored(CGRU, Words(WORDS.vocabulary, right_to_left=True))]
+    members = [stored({}), stored(CGRU, RIGHT_TO_LEFT)]
     first, second, both = (
         np.array(Translator(models).score(["a a b"], ["b a"])[0].token_log_probs)
         for models in (members[:1], members[1:], members)
@@ -166,8 +183,9 @@ def test_an_ensemble_averages_probabilities_and_members_read_in_their_own_direct
 
 
 @pytest.mark.parametrize("k", [1, 3])
-def test_top_k_by_blocks_equals_top_k_with_ties_and_infinities(k):
-    x = np.random.default_rng(k).integers(0, 400, (50, 1001)).astype(np.float32)
+@pytest.mark.parametrize("rows", [5, 50])
+def test_top_k_by_blocks_equals_top_k_with_ties_and_infinities(k, rows):
+    x = np.random.default_rng(k).integers(0, 400, (rows, 1001)).astype(np.float32)
     x[0], x[1, 2:] = 1, -np.inf
     for ours, theirs in zip(
         jax.jit(top_k, static_argnums=1)(x, k), jax.lax.top_k(x, k), strict=True

@@ -40,6 +40,10 @@ class Rows(NamedTuple):
         sizes = self.starts[rows + 1] - self.starts[rows]
         return Rows.of_sizes(self.pairs[ranges(self.starts[rows], sizes)], sizes)
 
+    def padded(self, total: int) -> "Rows":
+        """With empty rows at the end."""
+        return Rows(self.pairs, np.pad(self.starts, (0, total - self.total), mode="edge"))
+
     def tokens(self, sentences: Sentences, rows: int, width: int) -> Tokens:
         """One side of these rows, padded to [rows, width]."""
         chosen, sizes = sentences.take(self.pairs), np.diff(self.starts)

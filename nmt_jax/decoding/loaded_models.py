@@ -35,9 +35,11 @@ class LoadedModels:
         weights = [for_search(params) for params in weights]
         cast = jax.tree.map(self._cast, weights)
         self.weight_bytes = sum(x.nbytes for x in jax.tree.leaves(cast))
-        everywhere = jax.sharding.NamedSharding(self._mesh, PartitionSpec())
         with runtime.on_out_of_memory("The model's weights do not fit."):
-            self._weights = jax.device_put(cast, everywhere)
+            self._weights = self.on_every_device(cast)
+
+    def on_every_device[T](self, arrays: T) -> T:
+        return jax.device_put(arrays, jax.sharding.NamedSharding(self._mesh, PartitionSpec()))
 
     def _cast(self, weight: np.ndarray) -> np.ndarray:
         """Matrices are narrowed once, here. Those stored in 16 bits widen only as they are read."""

@@ -1,5 +1,6 @@
 """The search's loop. A few sentences are searched at once, and a queue refills their slots."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -8,9 +9,16 @@ import jax.numpy as jnp
 
 from nmt_jax.decoding.ensemble import Sources, Stepper
 from nmt_jax.decoding.search import Demands, Rules, SearchState, advance, start
+from nmt_jax.models.states import ByToken
 
-# Sentences are encoded and let in by groups. A slot idles until a whole group's are free.
-_GROUPS = 8
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """Rows of sources are encoded and let in by groups. Slots idle until a group's are free."""
+
+    slots: int
+    group_rows: int
 
 
 class Beams(NamedTuple):
@@ -30,35 +38,44 @@ class _Loop(NamedTuple):
 
 
 def search(
-    stepper: Stepper, rules: Rules, slots: int, sources: Sources, demands: Demands
+    stepper: Stepper, rules: Rules, layout: Layout, sources: Sources, demands: Demands
 ) -> tuple[Beams, jax.Array]:
     """For a queue with its padding at the end. Also returns how often the decoder ran."""
-    (length, steps), size = demands.prefixes.shape, max(1, slots // _GROUPS)
-    groups = -(-(demands.max_lengths > 0).sum() // size)
+    (length, steps), slots = demands.prefixes.shape, layout.slots
+    per_row = length // len(sources.tokens[0].ids)
+    size = layout.group_rows * per_row
+    sizes = (demands.max_lengths > 0).reshape(-1, size).sum(1)
+    groups = (sizes > 0).sum()
+
+    def of_group(group: jax.Array, whole: Any) -> Any:
+        return jax.tree.map(lambda x: x.reshape(len(sizes), -1, *x.shape[1:])[group], whole)
 
     @jax.jit  # It is then traced only once.
     def first_state(group: jax.Array) -> SearchState:
-        own_sources, own_demands = jax.tree.map(
-            lambda x: jax.lax.dynamic_slice_in_dim(x, group * size, size), (sources, demands)
-        )
-        return start(stepper.prepare(own_sources, rules.beams, steps), rules, own_demands)
+        cache = stepper.prepare(of_group(group, sources), rules.beams, steps, per_row)
+        return start(cache, rules, of_group(group, demands))
 
     def let_in(group: jax.Array, loop: _Loop) -> _Loop:
-        free = jax.lax.top_k(_is_free(loop.state).astype(jnp.float32), size)[1]
-        state = _placed(loop.state, free, first_state(group))
-        room = jnp.where(group + 1 < groups, size, slots)
+        own, is_sentence = of_group(group, (sources, demands.max_lengths > 0))
+        # The oldest go first, as attention would go on reading their longer sources.
+        free = jax.lax.top_k(jnp.where(_is_free(loop.state), -loop.held, -jnp.inf), size)[1]
+        given = jnp.where(is_sentence, free[is_sentence.cumsum() - 1], slots)
+        token_slots = jnp.append(given, slots)[own.sentence_of_each_token(per_row)]
+        token_places = token_slots, own.tokens[0].positions
+        state = _placed(loop.state, given, token_places, first_state(group))
+        room = jnp.where(group + 1 < groups, sizes[group + 1], slots)
         state, steps = jax.lax.while_loop(
             lambda carried: _is_free(carried[0]).sum() < room,
             lambda carried: (advance(stepper.step, rules, carried[0]), carried[1] + 1),
             (state, loop.steps),
         )
-        held = loop.held.at[free].set(group * size + jnp.arange(size))
+        held = _put(loop.held, given, group * size + jnp.arange(size))
         # All are written, as that costs little. A sentence's last writing has its result.
         return _Loop(state, held, _put(loop.beams, held, _beams(state)), steps)
 
     like = jax.eval_shape(first_state, jnp.int32(0))
     empty = _zeros(like, slots).replace(finished=jnp.ones((slots, rules.beams), bool))
-    loop = _Loop(empty, jnp.full(slots, length), _zeros(_beams(like), length), jnp.zeros(1, int))
+    loop = _Loop(empty, jnp.full(slots, -1), _zeros(_beams(like), length), jnp.zeros(1, int))
     loop = jax.lax.fori_loop(jnp.int32(0), groups, let_in, loop)
     return loop.beams, loop.steps
 
@@ -75,13 +92,24 @@ def _zeros(like: Any, rows: int) -> Any:
     return jax.tree.map(lambda x: jnp.zeros((rows, *x.shape[1:])[: x.ndim], x.dtype), like)
 
 
-def _put(whole: Any, rows: jax.Array, part: Any) -> Any:
-    return jax.tree.map(lambda old, new: old.at[rows].set(new, mode="drop"), whole, part)
+def _put(whole: Any, places: Any, part: Any) -> Any:
+    """What has no place in `whole` is dropped."""
+    options: Any = {"mode": "drop", "wrap_negative_indices": False}
+    return jax.tree.map(lambda old, new: old.at[places].set(new, **options), whole, part)
 
 
-def _placed(state: SearchState, slots: jax.Array, new: SearchState) -> SearchState:
+def _placed(
+    state: SearchState, slots: jax.Array, token_places: Any, new: SearchState
+) -> SearchState:
     def with_history(history: Any, state: SearchState) -> SearchState:
         return state.replace(cache=state.cache.replace(history=history))
 
+    def is_by_token(part: Any) -> bool:
+        return isinstance(part, ByToken)
+
+    def put(old: Any, new: Any) -> Any:
+        return _put(old, token_places if is_by_token(old) else slots, new)
+
     without = functools.partial(with_history, None)
-    return with_history(state.cache.history, _put(without(state), slots, without(new)))
+    placed = jax.tree.map(put, without(state), without(new), is_leaf=is_by_token)
+    return with_history(state.cache.history, placed)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nmt_jax.decoding.batcher import Batch
+from nmt_jax.decoding.queues import Queue
 from nmt_jax.decoding.top_k import BLOCK
 from nmt_jax.text.shortlist import OWN_PER_TOKEN, Shortlist
 from nmt_jax.text.tokenizer import Tokenizer
@@ -24,10 +24,10 @@ class WholeVocabulary:
         """[3, places]: which are banned, blank, and joining. Only steering needs the last."""
         if steered:
             self._kinds[2, self.target.joining_ids] = True
-        return self._kinds
+        return self._kinds.copy()
 
-    def own_tokens(self, sources: dict[int, list[int]], batch: Batch) -> Any:
-        """What each row adds to the common tokens."""
+    def own_tokens(self, sources: dict[int, list[int]], queue: Queue) -> Any:
+        """What each sentence adds to the common tokens."""
         return None
 
     def places(self, ids: list[int]) -> Any:
@@ -55,8 +55,8 @@ class Shortlisted(WholeVocabulary):
         own = np.zeros((3, _own_places(width)), bool)
         return np.concatenate([self._whole.kinds(width, steered)[:, self.common], own], axis=1)
 
-    def own_tokens(self, sources: dict[int, list[int]], batch: Batch) -> np.ndarray:
-        tokens = np.full((batch.size, _own_places(batch.width)), -1, np.int32)
+    def own_tokens(self, sources: dict[int, list[int]], queue: Queue) -> np.ndarray:
+        tokens = np.full((queue.size, _own_places(queue.shape.width)), -1, np.int32)
         for row, source in sources.items():
             own = self._shortlist.own_tokens(source)
             tokens[row, : len(own)] = own

@@ -17,26 +17,22 @@ from nmt_jax.models.weights import Role, embeddings_of, weight
 class Table(struct.PyTreeNode):
     """A vector for each token."""
 
-    stored: jax.Array  # [vocabulary, size], or its transpose
-    is_transposed: bool = struct.field(pytree_node=False)
+    stored: jax.Array  # [vocabulary, size]
     last_rows: jax.Array | None  # They replace the stored ones, and train while those are frozen.
 
     @property
     def frozen_rows(self) -> int:
-        rows = self.stored.shape[self.is_transposed]
-        return 0 if self.last_rows is None else rows - len(self.last_rows)
+        return 0 if self.last_rows is None else len(self.stored) - len(self.last_rows)
 
     def whole(self) -> jax.Array:
-        table = self.stored.T if self.is_transposed else self.stored
         if self.last_rows is None:
-            return table
-        return jnp.concatenate([table[: self.frozen_rows].astype(jnp.float32), self.last_rows])
+            return self.stored
+        return jnp.concatenate(
+            [self.stored[: self.frozen_rows].astype(jnp.float32), self.last_rows]
+        )
 
     def look_up(self, ids: jax.Array) -> jax.Array:
-        if self.is_transposed:  # Taking whole columns would make XLA transpose the table first.
-            x = self.stored.at[jnp.arange(len(self.stored)), ids[..., None]].get(mode="clip")
-        else:
-            x = jnp.take(self.stored, ids, axis=0, mode="clip")
+        x = jnp.take(self.stored, ids, axis=0, mode="clip")
         if self.last_rows is None:
             return x.astype(jnp.float32)
         own = jnp.take(self.last_rows, ids - self.frozen_rows, axis=0, mode="clip")

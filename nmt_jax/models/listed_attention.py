@@ -43,6 +43,8 @@ class Listing(NamedTuple):
             padding = [(0, -x.shape[-1] % _TERMS)] + [(0, 0)] * (x.ndim - 1)
             return jnp.pad(jnp.moveaxis(x, -1, 0), padding)
 
+        # What is not seen is looked up all the same, so it had better be in the processor's cache.
+        places = jnp.where(jnp.arange(places.shape[-1]) < counts[:, None, None], places, 0)
         return cls(keys_first(places), counts, None if bias is None else keys_first(bias[:, 0]))
 
 

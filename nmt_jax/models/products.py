@@ -32,6 +32,13 @@ def weights_first(rows: jax.Array, matrix: jax.Array, stored_as: Any) -> jax.Arr
     return jax.lax.optimization_barrier(columns).T.astype(stored_as)
 
 
+def side_by_side(*results: jax.Array) -> jax.Array:
+    """Joins their last axes, and keeps the order in memory that `weights_first` leaves."""
+    if not hardware.current().packs_second_operand:
+        return jnp.concatenate(results, -1)
+    return jax.lax.optimization_barrier(jnp.concatenate([x.T for x in results])).T
+
+
 def _in_type_of(rows: jax.Array, matrix: jax.Array) -> jax.Array:
     if matrix.dtype.itemsize < rows.dtype.itemsize:
         # This changes nothing, but XLA must wait for `rows`. It would widen all weights at once.

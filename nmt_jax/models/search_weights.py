@@ -25,9 +25,7 @@ def as_stored(weights: Arrays) -> Arrays:
 def transposed_paths(weights: Arrays) -> list[str]:
     """A large matrix is best read as [outputs, inputs], and a small one the other way round."""
     kernels = [path for path in weights if path.endswith("/kernel")]
-    paths = [path for path in kernels if is_large(*weights[path].shape)]
-    table = "output_table" if "output_table" in weights else "target_table"
-    return paths if is_large(*weights[table].shape[::-1]) else [*paths, table]
+    return [path for path in kernels if is_large(*weights[path].shape)]
 
 
 def _joined(block: Params) -> Params:

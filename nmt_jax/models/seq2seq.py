@@ -2,21 +2,20 @@
 
 import functools
 import zlib
-from collections.abc import Sequence
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
-from flax import struct
 
 from nmt_jax.arrays.tokens import Tokens
 from nmt_jax.config.model import ModelConfig
 from nmt_jax.models.adapters import LAST_ROWS
 from nmt_jax.models.dropout import Seeds, dropout
 from nmt_jax.models.embeddings import Embedding, Table
-from nmt_jax.models.products import TRANSPOSED, weights_first
+from nmt_jax.models.output import OutputColumns, OutputLayer
+from nmt_jax.models.products import side_by_side
 from nmt_jax.models.rnn_decoder import RecurrentDecoder
 from nmt_jax.models.rnn_encoder import RecurrentEncoder
 from nmt_jax.models.states import Cache, Encoded
@@ -53,36 +52,6 @@ class Decoder(Protocol):
         """From [sentences, beams, width] to [sentences, beams, size], at `time` [sentences]."""
 
 
-class OutputLayer(struct.PyTreeNode):
-    table: jax.Array  # [vocabulary, size]
-    bias: jax.Array  # [vocabulary]
-    frozen_rows: int = struct.field(default=0, pytree_node=False)  # These need no gradient.
-
-    def __call__(self, features: jax.Array, stored_as: Any = jnp.float32) -> jax.Array:
-        """Float32 logits. If stored in a narrower type, they are widened only as they are read."""
-        rows, table = features.reshape(-1, features.shape[-1]), self.table.astype(features.dtype)
-        logits = jnp.einsum("rd,vd->rv", rows, table, preferred_element_type=stored_as)
-        return (logits.astype(jnp.float32) + self.bias).reshape(*features.shape[:-1], -1)
-
-
-class OutputColumns(struct.PyTreeNode):
-    """The output layer in a search, for tokens that all sentences share or for each one's own."""
-
-    table: jax.Array  # [tokens, size]; if transposed, [size, tokens] or [sentences, size, tokens]
-    bias: jax.Array  # It broadcasts to [sentences, beams, tokens].
-    is_transposed: bool = struct.field(pytree_node=False)
-
-    def __call__(self, features: jax.Array) -> jax.Array:
-        rows = features.reshape(-1, features.shape[-1]) if self.table.ndim == 2 else features
-        if self.is_transposed:
-            table = self.table.astype(rows.dtype)
-            logits = jnp.matmul(rows, table, preferred_element_type=jnp.float32)
-        else:
-            # Fused with what follows, the transposing of so long an axis is far slower.
-            logits = jax.lax.optimization_barrier(weights_first(rows, self.table, jnp.float32))
-        return (logits + self.bias).reshape(*features.shape[:-1], -1)
-
-
 class Seq2Seq(nn.Module):
     config: ModelConfig
     source_vocab_size: int
@@ -98,9 +67,7 @@ class Seq2Seq(nn.Module):
         def table(name: str, rows: int, size: int, start: Start) -> Table:
             name = f"{name}_table"
             last_rows: jax.Array | None = self.get_variable("params", name + LAST_ROWS)
-            if self.has_variable("params", name + TRANSPOSED):
-                return Table(self.get_variable("params", name + TRANSPOSED), True, last_rows)
-            return Table(weight(self, name, (rows, size), Role.TABLE, start), False, last_rows)
+            return Table(weight(self, name, (rows, size), Role.TABLE, start), last_rows)
 
         self.target_embeddings = table("target", vocab_size, decoder.width, embeddings_of(decoder))
         self.source_embeddings = (
@@ -158,26 +125,30 @@ class Seq2Seq(nn.Module):
         features = dropout(self, "features", features, self.config.logit_dropout, seeds)
         return self._output(features)
 
-    def prepare(self, source: Tokens, beams: int, steps: int) -> Cache:
-        return self.decoder.prepare(self.encode(source), beams, steps)
+    def prepare(self, source: Tokens, beams: int, steps: int, per_row: int = 1) -> Cache:
+        return self.decoder.prepare(self.encode(source).replace(per_row=per_row), beams, steps)
 
     def step(
-        self, ids: jax.Array, time: jax.Array, cache: Cache, only: Sequence[OutputColumns] = ()
+        self, ids: jax.Array, time: jax.Array, cache: Cache, only: Any = None
     ) -> tuple[jax.Array, Cache]:
-        """From the last ids [sentences, beams] to logits [sentences, beams, vocabulary]."""
+        """From the last ids [sentences, beams] to logits [sentences, beams, vocabulary].
+
+        `only` has the columns of common tokens, and the ids of each sentence's own.
+        """
         x = self.target_embedding(self.target_embeddings, ids, time)
         features, cache = self.decoder.step(x, time, cache)
-        features, table = self._output(features)[0], self.output_embeddings
-        layers = only or [OutputColumns(table.stored, self.bias, table.is_transposed)]
-        return jnp.concatenate([layer(features) for layer in layers], -1), cache
+        features, whole = (
+            self._output(features)[0],
+            OutputColumns(self.output_embeddings.stored, self.bias),
+        )
+        if only is None:
+            logits = whole(features)
+        else:
+            logits = side_by_side(only[0](features), whole.listed(features, only[1]))
+        return logits.reshape(*ids.shape, -1), cache
 
     def output_columns(self, ids: jax.Array) -> OutputColumns:
-        """An id below 0 is padding, which has no probability."""
-        table = self.output_embeddings.look_up(ids).astype(self.dtype)
-        bias = jnp.where(ids < 0, -jnp.inf, self.bias[ids])[..., None, :]
-        if self.output_embeddings.is_transposed or ids.ndim > 1:
-            return OutputColumns(table.swapaxes(-1, -2), bias, True)
-        return OutputColumns(table, bias, False)
+        return OutputColumns(self.output_embeddings.look_up(ids).astype(self.dtype), self.bias[ids])
 
     @nn.nowrap
     def _output(self, features: jax.Array) -> tuple[jax.Array, OutputLayer]:

@@ -23,7 +23,7 @@ from nmt_jax.models.dropout import Seeds, dropout
 from nmt_jax.models.layers import Dense, transformer_norm
 from nmt_jax.models.listed_attention import Listing, Table
 from nmt_jax.models.positions import RelativeBias
-from nmt_jax.models.states import Cache, Encoded
+from nmt_jax.models.states import ByToken, Cache, Encoded
 
 Past = tuple[jax.Array, View | Listing, int]  # Ancestors, what they let a step see, and its room.
 ACTIVATIONS: dict[str, Any] = {
@@ -187,28 +187,32 @@ class TransformerDecoder(Stack):
 
         A beam's state only says which slots its ancestors wrote: as a mask, or as a list by age.
         """
-        config, sentences = self.model.decoder.self_attention, len(encoded.memory)
+        config, sentences = self.model.decoder.self_attention, len(encoded.lengths)
         heads, dtype, device = config.heads, encoded.memory.dtype, hardware.current()
-        memories = [cross.memory(encoded.memory, None) for cross in self.cross_attention]
-        if encoded.memory.shape[1] >= beams**2 * device.listed_source_tokens:
-            memories = [Table.of(*memory) for memory in memories]
+        memories: Any = [cross.memory(encoded.memory, None) for cross in self.cross_attention]
+        if beams <= device.beams_listing_source:
+            memories = ByToken([Table.of(*memory) for memory in memories])
         keys = jnp.zeros((sentences, heads, config.size // heads, steps * beams), dtype)
         values = jnp.zeros((sentences, heads, steps * beams, config.value_size // heads), dtype)
         if beams <= device.beams_masking_history:
             ancestors, empty = jnp.zeros((sentences, beams, steps * beams), bool), (keys, values)
         else:
             ancestors, empty = jnp.zeros((sentences, beams, steps), int), Table.of(keys, values)
-        history = History(jnp.int32(0), [empty] * len(memories))
-        return Cache((memories, encoded.segments > 0), ancestors, history)
+        history = History(jnp.int32(0), [empty] * self.model.decoder.layers)
+        return Cache((memories, encoded.lengths), ancestors, history)
 
     def step(self, x: jax.Array, time: jax.Array, cache: Cache) -> tuple[jax.Array, Cache]:
-        (memories, is_source), (place, layers), beams = cache.memory, cache.history, x.shape[1]
+        (memories, lengths), (place, layers), beams = cache.memory, cache.history, x.shape[1]
         follow = self._listed_past if isinstance(layers[0], Table) else self._masked_past
         ancestors, past, steps = follow(cache.decoding_states, place, time)
-        source: View | Listing = View(is_source[:, None])
-        if isinstance(memories[0], Table):
-            places = jnp.where(is_source, jnp.arange(is_source.shape[1]), 0)
-            source = Listing.of(places[:, None].repeat(beams, 1), is_source.sum(1))
+        source: View | Listing
+        if isinstance(memories, ByToken):
+            memories = memories.values
+            source = Listing.of(
+                jnp.tile(jnp.arange(memories[0].values.shape[1]), (beams, 1)), lengths
+            )
+        else:
+            source = View(jnp.arange(memories[0][1].shape[2]) < lengths[:, None, None])
         layers = list(layers)
         for layer, block in enumerate(self.self_attention):
             x, layers[layer] = block.extend(x, layers[layer], past, place * beams)

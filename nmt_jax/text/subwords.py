@@ -24,6 +24,7 @@ SPACE_MARK = "\u2581"
 _ESCAPE = "\ufdd0"
 _ESCAPES = {SPACE_MARK: _ESCAPE + "\ufdd1", _ESCAPE: _ESCAPE + _ESCAPE}
 _UNESCAPES = {escaped: character for character, escaped in _ESCAPES.items()}
+_LINES_A_THREAD = 32  # Fewer do not pay for starting it.
 _REPLACEMENT = "\ufffd"
 TAG = re.compile(r">>.*?<<")
 _RESERVED_PIECES = 256 + 3  # Bytes, and the special tokens.
@@ -85,7 +86,9 @@ class SentencePieces(Tokenizer):
 
     def _cut_text(self, lines: Sequence[str]) -> list[list[int]]:
         texts = list(map(_escape, lines) if self.lossless else lines)
-        return self.processor.encode(texts, num_threads=usable_cores())
+        return self.processor.encode(
+            texts, num_threads=min(usable_cores(), len(texts) // _LINES_A_THREAD + 1)
+        )
 
     def _join(self, ids: list[int]) -> str:
         text = self.processor.decode(ids)
