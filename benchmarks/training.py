@@ -35,14 +35,23 @@ class Workload(NamedTuple):
 CPU_WORKLOADS = (
     Workload("tiny", 2048, 10, 2),
     Workload("base", 2048, 3, 2),
+    Workload("gru", 2048, 4, 2),
     Workload("cgru", 2048, 4, 2),
 )
 # Sockeye takes 250 updates to reach its speed on a GPU.
 GPU_WORKLOADS = (
     Workload("base", 25_000, 50, 5),
     Workload("big", 25_000, 50, 5),
+    Workload("gru", 8192, 50, 2),
     Workload("cgru", 8192, 50, 2),
 )
+# What turns `cgru`, which no peer has, into eole's GRU with attention.
+_AS_IN_EOLE: Settings = {
+    "model.hidden_size": 512,
+    "model.encoder.cell.size": 256,
+    "model.decoder.kind": "attention",
+    "model.decoder.attention.size": 512,
+}
 
 
 def steady_rate(process: Process, pattern: str, workload: Workload) -> float:
@@ -63,7 +72,7 @@ def _fresh(path: Path) -> Path:
 def train_command(
     bench: Bench, workload: Workload, pairs: int, workdir: Path, changes: Settings
 ) -> list[str]:
-    recurrent = workload.size == "cgru"
+    recurrent = workload.size not in TRANSFORMERS
     assert bench.wmt_pieces  # This also writes their file.
     settings = bench.wmt_corpus(pairs) | {
         "data.sentencepiece": bench.scratch / "wmt.model",
@@ -76,7 +85,8 @@ def train_command(
         "train.log_every": workload.interval,
         "train.max_steps": 100_000,
     }
-    config = f"--config={'rnn' if recurrent else 'transformer'}:{workload.size}"
+    settings |= _AS_IN_EOLE if workload.size == "gru" else {}
+    config = "--config=rnn:cgru" if recurrent else f"--config=transformer:{workload.size}"
     return [*NMT_JAX, "train", config, f"--workdir={workdir}", *flags(settings | changes)]
 
 
@@ -143,7 +153,7 @@ def sockeye(bench: Bench, workload: Workload, pairs: int) -> float:
 
 
 def _eole_model(name: str) -> dict[str, Any]:
-    if name not in TRANSFORMERS:  # Its nearest to ours has one GRU step where we have two.
+    if name not in TRANSFORMERS:
         gru = {"rnn_type": "GRU", "layers": 1}
         return {
             "architecture": "rnn",
@@ -227,6 +237,10 @@ def run(bench: Bench) -> None:
     for workload in CPU_WORKLOADS if bench.on_cpu else GPU_WORKLOADS:
         if bench.wants(row := f"{workload.size}, batches of {workload.batch_tokens:,}"):
             # Sockeye has no RNNs.
-            peers = [x for x in installed if workload.size in TRANSFORMERS or x is eole]
+            peers = [
+                x
+                for x in installed
+                if workload.size in TRANSFORMERS or (x, workload.size) == (eole, "gru")
+            ]
             rates = {peer.__name__: peer(bench, workload, pairs) for peer in peers}
             bench.report(row, ours(bench, workload, pairs, {}), "tokens/s", **rates)

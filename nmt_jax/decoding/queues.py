@@ -15,6 +15,7 @@ _WIDTHS = [base << shift for shift in range(7) for base in (16, 20, 24)] + [2048
 _SENTENCES_A_SLOT = 16  # In a queue. More would make progress reports rare.
 _COST_OF_WIDEST = 1.5  # For each token, as it alone has room for the longest translations.
 _LONE_WIDTHS, _SHARED_WIDTHS, _STEERED_WIDTHS = (16, 32, 64, 128, 256), (20, 32, 64, 128), (64,)
+_PACKED_WIDTHS = (64, 128)
 _FEWEST_SHARING = 3
 _GROUPS = 8
 _SHORT_SENTENCE, _SHORTEST_SENTENCE = 16, 4
@@ -109,7 +110,7 @@ def _at_most(slots: int, most: int) -> int:
 class Menu:
     """A few shapes that take any input, for a server, which must never stop to compile."""
 
-    def __init__(self, longest: int, most_slots: Callable[[int], int]) -> None:
+    def __init__(self, longest: int, most_slots: Callable[[int], int], can_pack: bool) -> None:
         widest = power_of_two(max(longest, NARROWEST))
 
         def shapes(widths: Sequence[int], slots: int, has_room: bool) -> list[Shape]:
@@ -119,7 +120,8 @@ class Menu:
         slots = hardware.current().served_slots
         self.lone = shapes(_LONE_WIDTHS, 1, has_room=True)
         self.steered = shapes(_STEERED_WIDTHS, max(1, slots // 8), has_room=True)
-        self.shared = shapes(_SHARED_WIDTHS, slots, has_room=False)
+        shared = shapes(_PACKED_WIDTHS if can_pack else _SHARED_WIDTHS, slots, has_room=False)
+        self.shared = [shape._replace(is_packed=can_pack) for shape in shared]
 
     def share(self, lengths: np.ndarray) -> tuple[dict[Shape, np.ndarray], np.ndarray]:
         """The sentences that fill a shape of many slots, and those that are better off alone."""

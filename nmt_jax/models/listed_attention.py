@@ -74,8 +74,9 @@ def attend(queries: jax.Array, table: Table, listing: Listing) -> jax.Array:
             lambda x: jax.lax.dynamic_slice_in_dim(x, first, _TERMS, allow_negative_indices=False),
             (listing.places, listing.bias),
         )
-        terms = (_look_up(keys, rows, places, i) * parts[:, :, i] for i in range(keys.shape[2]))
-        partial_sums = jnp.split(_whole(sum(terms)), keys.shape[-1] // heads, -1)
+        by_row = rows[..., None], places.swapaxes(0, 1)  # The table is then read in its own order.
+        terms = (_look_up(keys, *by_row, i) * parts[:, None, :, i] for i in range(keys.shape[2]))
+        partial_sums = jnp.split(_whole(sum(terms)).swapaxes(0, 1), keys.shape[-1] // heads, -1)
         scores = sum(partial_sums, 0 if bias is None else bias[:, None, None])
         is_seen = first + jnp.arange(_TERMS)[:, None] < listing.counts
         scores = _whole(jnp.where(is_seen[..., None, None], scores, -jnp.inf))
