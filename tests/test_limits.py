@@ -9,7 +9,9 @@ import shutil
 import subprocess
 import sys
 import termios
+import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -63,6 +65,17 @@ def test_only_the_newest_programs_are_kept_in_memory_and_on_disk(trained, tmp_pa
     gc.collect()
     assert [program() is not None for program in made] == [False] * 3 + [True] * 2
     assert sorted(x.name for x in path.parent.iterdir()) == ["0-cache", "1-cache"]
+
+
+def test_threads_that_need_the_same_program_make_it_once(trained, monkeypatch):
+    monkeypatch.setattr(runtime, "trim_compilation_cache", lambda: time.sleep(0.2))
+    traces = []
+    double = loaded_models.LoadedModels([load_model(trained)], "auto").compile(
+        lambda w, s, x: traces.append(x) or 2 * x
+    )
+    with ThreadPoolExecutor(2) as pool:
+        assert [x.sum() for x in pool.map(double, [None] * 2, [np.ones(2)] * 2)] == [4, 4]
+    assert len(traces) == 1
 
 
 def test_the_cache_of_a_wide_search_is_linear_in_its_beams():

@@ -1,6 +1,7 @@
 """One or more models with their weights on every local device, and the programs that run them."""
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -57,6 +58,7 @@ class LoadedModels:
 
         Each device takes some rows of `batch`. Only the programs used most recently are kept.
         """
+        lock = threading.Lock()
 
         @functools.lru_cache(MOST_PROGRAMS)
         def program_for(*shapes: Any) -> Any:
@@ -72,7 +74,8 @@ class LoadedModels:
 
         def call(shared: Any, batch: Any) -> Any:
             arrays, structure = jax.tree.flatten((shared, batch))
-            program = program_for(structure, *(x.shape for x in arrays))
+            with lock:  # Two threads would otherwise each make and compile their own.
+                program = program_for(structure, *(x.shape for x in arrays))
             return jax.device_get(program(self._weights, shared, batch))
 
         return call
