@@ -13,7 +13,8 @@ from helpers import ROOT
 from hypothesis import strategies as st
 
 from nmt_jax import Translator, hardware
-from nmt_jax.decoding.queues import dealt, sort_into_shapes
+from nmt_jax.decoding.queues import dealt
+from nmt_jax.decoding.shapes import Limits, sort_into_shapes
 
 
 @hypothesis.given(
@@ -22,14 +23,14 @@ from nmt_jax.decoding.queues import dealt, sort_into_shapes
     st.sampled_from([1, 2, 8]),
     st.sampled_from([hardware.CPU, hardware.ACCELERATOR]),
     st.integers(0, 600),
-    st.sampled_from([0, 1, 4]),
+    st.booleans(),
 )
 def test_each_sentence_is_queued_once_and_devices_get_even_shares(
-    seed, count, devices, kind, most, packed_beams
+    seed, count, devices, kind, most, can_pack
 ):
     lengths = np.random.default_rng(seed).lognormal(3, 0.8, count).clip(1, 2048).astype(int)
     with mock.patch.object(hardware, "current", lambda: kind):
-        shapes = sort_into_shapes(lengths, devices, 10**8, lambda width: most, packed_beams)
+        shapes = sort_into_shapes(lengths, devices, 10**8, Limits(lambda width: most, 4, can_pack))
     queues = [x for shape, own in shapes.items() for x in dealt(own, lengths, shape, devices)]
     assert sorted(np.concatenate([x.batch.rows.pairs for x in queues])) == list(range(count))
     assert len({x.shape for x in queues}) <= kind.search_programs and queues[0].shape.is_widest
@@ -40,6 +41,14 @@ def test_each_sentence_is_queued_once_and_devices_get_even_shares(
         assert 1 <= shape.group_rows * shape.per_row <= shape.slots <= max(1, most)
         shares = np.bincount(np.unique(rows) * devices // queue.batch.size, minlength=devices)
         assert np.ptp(shares) <= 1
+
+
+def test_packed_sentences_share_one_shape_unless_a_few_are_far_longer():
+    lengths = np.random.default_rng(0).integers(5, 45, 2000)
+    limits = Limits(lambda width: 2048 // width, 4, can_pack=True)
+    assert [x.width for x in sort_into_shapes(lengths, 1, 10**7, limits)] == [48]
+    shapes = sort_into_shapes(np.append(lengths, 500), 1, 10**7, limits)
+    assert [(x.width, len(own)) for x, own in shapes.items()] == [(512, 1), (48, 2000)]
 
 
 @pytest.mark.parametrize("devices", [1, 8])

@@ -183,20 +183,27 @@ def test_an_ensemble_averages_probabilities_and_members_read_in_their_own_direct
 
 
 @pytest.mark.parametrize("k", [1, 3])
-@pytest.mark.parametrize("rows", [5, 50])
-def test_top_k_by_blocks_equals_top_k_with_ties_and_infinities(k, rows):
-    x = np.random.default_rng(k).integers(0, 400, (rows, 1001)).astype(np.float32)
-    x[0], x[1, 2:] = 1, -np.inf
+@pytest.mark.parametrize("by_columns", [False, True])
+def test_top_k_by_blocks_equals_top_k_with_ties_and_infinities(k, by_columns):
+    x = np.random.default_rng(k).integers(0, 400, (25, 2, 1001)).astype(np.float32)
+    x[0], x[1, :, 2:] = 1, -np.inf
     for ours, theirs in zip(
-        jax.jit(top_k, static_argnums=1)(x, k), jax.lax.top_k(x, k), strict=True
+        jax.jit(top_k, static_argnums=(1, 2))(x, k, by_columns), jax.lax.top_k(x, k), strict=True
     ):
         np.testing.assert_array_equal(ours, theirs)
 
 
-def test_log_sum_exp_by_blocks_equals_the_plain_one():
+@pytest.mark.parametrize("by_columns", [False, True])
+def test_log_sum_exp_by_blocks_equals_the_plain_one(by_columns):
     x = np.random.default_rng(0).normal(0, 300, (5, 1001)).astype(np.float32)
     x[0], x[1, 2:] = -np.inf, -np.inf
-    np.testing.assert_allclose(jax.jit(log_sum_exp)(x), logsumexp(x, -1), rtol=1e-6)
+    np.testing.assert_allclose(log_sum_exp(x, by_columns), logsumexp(x, -1), rtol=1e-6)
+
+
+def test_a_result_that_is_written_out_by_rows_stays_the_same():
+    x = np.random.default_rng(0).normal(size=(9, 2, 1001)).astype(np.float32)
+    assert products.lies_in_columns(x)
+    np.testing.assert_array_equal(products.in_rows(x), x)
 
 
 @pytest.mark.parametrize("kind", KINDS)

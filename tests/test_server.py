@@ -20,8 +20,8 @@ from libretranslatepy import LibreTranslateAPI
 from serving import OPTIONS, client_of, service_for
 
 from nmt_jax import UserError
-from nmt_jax.decoding.queues import Menu
 from nmt_jax.decoding.searcher import Searcher
+from nmt_jax.decoding.shapes import Menu
 from nmt_jax.server import limits
 from nmt_jax.server.guards import Guard
 from nmt_jax.server.models import _public
@@ -189,9 +189,9 @@ def test_no_request_compiles_or_fails(server):
     assert not compiled
 
 
-@hypothesis.given(st.lists(st.integers(1, 256), min_size=1, max_size=80))
-def test_the_menu_has_one_place_for_each_sentence(lengths):
-    menu, lengths = Menu(256, lambda _: 100), np.array(lengths)
+@hypothesis.given(st.lists(st.integers(1, 256), min_size=1, max_size=80), st.booleans())
+def test_the_menu_has_one_place_for_each_sentence(lengths, can_pack):
+    menu, lengths = Menu(256, Limits(lambda _: 100, 4, can_pack)), np.array(lengths)
     shared, rest = menu.share(lengths)
     shapes = [*shared.items(), *menu.with_room(rest, lengths, False).items()]
     assert sorted(np.concatenate([own for _, own in shapes])) == list(range(len(lengths)))

@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from nmt_jax.arrays.tokens import Tokens
 from nmt_jax.decoding.ensemble import Sources, Stepper
 from nmt_jax.decoding.search import Demands, Rules, SearchState, advance, start
 from nmt_jax.models.states import ByToken
+
+_NOWHERE = -1
 
 
 @jax.tree_util.register_static
@@ -42,7 +45,7 @@ def search(
 ) -> tuple[Beams, jax.Array]:
     """For a queue with its padding at the end. Also returns how often the decoder ran."""
     (length, steps), slots = demands.prefixes.shape, layout.slots
-    per_row = length // len(sources.tokens[0].ids)
+    per_row = length // len(sources.tokens[0].ids)  # Places for sentences; some are empty.
     size = layout.group_rows * per_row
     sizes = (demands.max_lengths > 0).reshape(-1, size).sum(1)
     groups = (sizes > 0).sum()
@@ -56,13 +59,9 @@ def search(
         return start(cache, rules, of_group(group, demands))
 
     def let_in(group: jax.Array, loop: _Loop) -> _Loop:
-        own, is_sentence = of_group(group, (sources, demands.max_lengths > 0))
-        # The oldest go first, as attention would go on reading their longer sources.
-        free = jax.lax.top_k(jnp.where(_is_free(loop.state), -loop.held, -jnp.inf), size)[1]
-        given = jnp.where(is_sentence, free[is_sentence.cumsum() - 1], slots)
-        token_slots = jnp.append(given, slots)[own.sentence_of_each_token(per_row)]
-        token_places = token_slots, own.tokens[0].positions
-        state = _placed(loop.state, given, token_places, first_state(group))
+        source, is_sentence = of_group(group, (sources.tokens[0], demands.max_lengths > 0))
+        given = _given_slots(loop, is_sentence)
+        state = _placed(loop.state, given, first_state(group), source)
         room = jnp.where(group + 1 < groups, sizes[group + 1], slots)
         state, steps = jax.lax.while_loop(
             lambda carried: _is_free(carried[0]).sum() < room,
@@ -75,9 +74,16 @@ def search(
 
     like = jax.eval_shape(first_state, jnp.int32(0))
     empty = _zeros(like, slots).replace(finished=jnp.ones((slots, rules.beams), bool))
-    loop = _Loop(empty, jnp.full(slots, -1), _zeros(_beams(like), length), jnp.zeros(1, int))
+    loop = _Loop(empty, jnp.full(slots, _NOWHERE), _zeros(_beams(like), length), jnp.zeros(1, int))
     loop = jax.lax.fori_loop(jnp.int32(0), groups, let_in, loop)
     return loop.beams, loop.steps
+
+
+def _given_slots(loop: _Loop, is_sentence: jax.Array) -> jax.Array:
+    """The oldest that are free, as attention would go on reading their longer sources."""
+    ages = jnp.where(_is_free(loop.state), -loop.held, -jnp.inf)
+    free = jax.lax.top_k(ages, len(is_sentence))[1]
+    return jnp.where(is_sentence, free[is_sentence.cumsum() - 1], _NOWHERE)
 
 
 def _is_free(state: SearchState) -> jax.Array:
@@ -93,14 +99,16 @@ def _zeros(like: Any, rows: int) -> Any:
 
 
 def _put(whole: Any, places: Any, part: Any) -> Any:
-    """What has no place in `whole` is dropped."""
+    """What goes nowhere is dropped."""
     options: Any = {"mode": "drop", "wrap_negative_indices": False}
     return jax.tree.map(lambda old, new: old.at[places].set(new, **options), whole, part)
 
 
-def _placed(
-    state: SearchState, slots: jax.Array, token_places: Any, new: SearchState
-) -> SearchState:
+def _placed(state: SearchState, slots: jax.Array, new: SearchState, source: Tokens) -> SearchState:
+    slots_by_row = slots.reshape(len(source.ids), -1)
+    own_slots = jnp.take_along_axis(slots_by_row, source.segments - 1, axis=1, mode="clip")
+    token_places = jnp.where(source.real, own_slots, _NOWHERE), source.positions
+
     def with_history(history: Any, state: SearchState) -> SearchState:
         return state.replace(cache=state.cache.replace(history=history))
 

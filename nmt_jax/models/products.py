@@ -9,6 +9,8 @@ from nmt_jax import hardware
 
 TRANSPOSED = "_transposed"  # It ends the name of a weight that is held so.
 _LEAST_INPUTS, _LEAST_OUTPUTS = 256, 256
+_LEAST_COLUMNS = 16  # They fill a vector register.
+_STRETCH = 64
 
 
 def product(rows: jax.Array, matrix: jax.Array) -> jax.Array:
@@ -32,11 +34,32 @@ def weights_first(rows: jax.Array, matrix: jax.Array, stored_as: Any) -> jax.Arr
     return jax.lax.optimization_barrier(columns).T.astype(stored_as)
 
 
+def lies_in_columns(x: jax.Array) -> bool:
+    """Whether a result of `weights_first` is best read as it lies, with its last axis outermost."""
+    return hardware.current().packs_second_operand and x.size >= _LEAST_COLUMNS * x.shape[-1]
+
+
 def side_by_side(*results: jax.Array) -> jax.Array:
-    """Joins their last axes, and keeps the order in memory that `weights_first` leaves."""
-    if not hardware.current().packs_second_operand:
+    """Joins their last axes, and writes them out in the order that `weights_first` leaves."""
+    if not lies_in_columns(results[0]):
         return jnp.concatenate(results, -1)
     return jax.lax.optimization_barrier(jnp.concatenate([x.T for x in results])).T
+
+
+def in_rows(x: jax.Array) -> jax.Array:
+    """Writes out a long result by rows, a stretch at a time so as to stay in the CPU's cache."""
+    if not lies_in_columns(x):
+        return x
+    columns, size = x.reshape(-1, x.shape[-1]).T, x.shape[-1]
+    rows = columns.shape[1]
+    stretches = jnp.pad(columns, ((0, -size % _STRETCH), (0, 0))).reshape(-1, _STRETCH, rows)
+    turned = _written_out(_written_out(stretches).swapaxes(1, 2))
+    return _written_out(turned.swapaxes(0, 1)).reshape(*x.shape[:-1], -1)[..., :size]
+
+
+def _written_out(x: jax.Array) -> jax.Array:
+    """In the order of its axes. XLA would be free to choose another for any but a flat array."""
+    return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
 
 
 def _in_type_of(rows: jax.Array, matrix: jax.Array) -> jax.Array:
