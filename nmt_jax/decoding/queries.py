@@ -39,7 +39,7 @@ class Candidate(NamedTuple):
 
 
 def rules_for(
-    config: DecodeConfig, vocabulary: WholeVocabulary, width: int, steered: bool, models: int
+    config: DecodeConfig, vocabulary: WholeVocabulary, width: int, steered: bool
 ) -> Rules:
     banned, blank, joining = vocabulary.kinds(width, steered)
     sampling = Sampling(
@@ -63,7 +63,7 @@ def rules_for(
         beams=config.beams,
         bos=vocabulary.target.special.bos,
         eos=eos,
-        is_plain=config.method == "beam" and models == 1 and not steered,
+        is_plain=config.method == "beam" and not steered,
     )
 
 

@@ -69,7 +69,7 @@ def sort_into_shapes(
         for width, narrower in itertools.pairwise([*widths, 0]):
             own = order[(narrower < lengths[order]) & (lengths[order] <= width)]
             if len(own):
-                slots, lanes = _slots_and_lanes(lengths[own], devices)
+                slots, lanes = _slots_and_lanes(lengths[own], devices, limits)
                 slots = _at_most(slots, limits.most_slots(width))
                 shapes[Shape(width, slots, lanes, width == widths[0], limits.can_pack)] = own
         return shapes
@@ -82,12 +82,16 @@ def sort_into_shapes(
     return shapes_of(_widths(int(lengths.max()), cost, device.search_programs, least_saving))
 
 
-def _slots_and_lanes(lengths: np.ndarray, devices: int) -> tuple[int, int]:
+def _slots_and_lanes(lengths: np.ndarray, devices: int, limits: Limits) -> tuple[int, int]:
     """As many as stay busy."""
     device, worth = hardware.current(), lengths.sum() / lengths.max() / _WAVES / devices
     fewest = device.search_slots[len(lengths) > devices]
     lanes = min(max(len(lengths) // (fewest * devices), 1), device.search_lanes)
-    return max([fewest, *(x for x in device.search_slots if x <= worth / lanes)]), lanes
+    most = worth / lanes
+    if limits.can_pack:  # More would idle at the end for longer than their products save.
+        in_a_lane = len(lengths) / devices / lanes
+        most = min(most, (2 * in_a_lane * _ROWS_FOR_WEIGHTS / limits.beams) ** 0.5)
+    return max([fewest, *(x for x in device.search_slots if x <= most)]), lanes
 
 
 def _widths(
