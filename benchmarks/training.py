@@ -35,16 +35,17 @@ class Workload(NamedTuple):
 CPU_WORKLOADS = (
     Workload("tiny", 2048, 10, 2),
     Workload("base", 2048, 3, 2),
-    Workload("gru", 2048, 4, 2),
+    Workload("attention-gru", 2048, 4, 2),
     Workload("cgru", 2048, 4, 2),
 )
 # Sockeye takes 250 updates to reach its speed on a GPU.
 GPU_WORKLOADS = (
     Workload("base", 25_000, 50, 5),
     Workload("big", 25_000, 50, 5),
-    Workload("gru", 8192, 50, 2),
+    Workload("attention-gru", 8192, 50, 2),
     Workload("cgru", 8192, 50, 2),
 )
+_RNN_PEERS = {"attention-gru": ["eole"], "cgru": []}  # Sockeye has no RNNs.
 # What turns `cgru`, which no peer has, into eole's GRU with attention.
 _AS_IN_EOLE: Settings = {
     "model.hidden_size": 512,
@@ -85,7 +86,7 @@ def train_command(
         "train.log_every": workload.interval,
         "train.max_steps": 100_000,
     }
-    settings |= _AS_IN_EOLE if workload.size == "gru" else {}
+    settings |= _AS_IN_EOLE if workload.size == "attention-gru" else {}
     config = "--config=rnn:cgru" if recurrent else f"--config=transformer:{workload.size}"
     return [*NMT_JAX, "train", config, f"--workdir={workdir}", *flags(settings | changes)]
 
@@ -236,11 +237,7 @@ def run(bench: Bench) -> None:
     installed = [peer for peer in (sockeye, eole) if bench.has_peer(peer.__name__)]
     for workload in CPU_WORKLOADS if bench.on_cpu else GPU_WORKLOADS:
         if bench.wants(row := f"{workload.size}, batches of {workload.batch_tokens:,}"):
-            # Sockeye has no RNNs.
-            peers = [
-                x
-                for x in installed
-                if workload.size in TRANSFORMERS or (x, workload.size) == (eole, "gru")
-            ]
+            names = _RNN_PEERS.get(workload.size, ["sockeye", "eole"])
+            peers = [peer for peer in installed if peer.__name__ in names]
             rates = {peer.__name__: peer(bench, workload, pairs) for peer in peers}
             bench.report(row, ours(bench, workload, pairs, {}), "tokens/s", **rates)

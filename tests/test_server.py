@@ -21,7 +21,7 @@ from serving import OPTIONS, client_of, service_for
 
 from nmt_jax import UserError
 from nmt_jax.decoding.searcher import Searcher
-from nmt_jax.decoding.shapes import Menu
+from nmt_jax.decoding.shapes import Limits, Menu
 from nmt_jax.server import limits
 from nmt_jax.server.guards import Guard
 from nmt_jax.server.models import _public

@@ -24,9 +24,7 @@ class OutputLayer(struct.PyTreeNode):
 
 
 class OutputColumns(struct.PyTreeNode):
-    """The output layer in a search. From features [sentences, beams, size], it gives logits
-    [sentences * beams, tokens].
-    """
+    """In a search: from features [sentences, beams, size] to logits [sentences * beams, tokens]."""
 
     table: jax.Array  # [tokens, size]
     bias: jax.Array  # [tokens]
