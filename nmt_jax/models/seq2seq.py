@@ -46,7 +46,7 @@ class Decoder(Protocol):
         """Teacher-forced: [rows, target, width] to the output layer's [rows, target, size]."""
 
     def prepare(self, encoded: Encoded, beams: int, steps: int) -> Cache:
-        """A cache with room for `steps`. Its arrays have a row for each sentence."""
+        """A cache with room for `steps`. Arrays have a row for each sentence, unless `ByToken`."""
 
     def step(self, x: jax.Array, time: jax.Array, cache: Cache) -> tuple[jax.Array, Cache]:
         """From [sentences, beams, width] to [sentences, beams, size], at `time` [sentences]."""
@@ -129,7 +129,11 @@ class Seq2Seq(nn.Module):
         return self.decoder.prepare(self.encode(source).replace(per_row=per_row), beams, steps)
 
     def step(
-        self, ids: jax.Array, time: jax.Array, cache: Cache, only: Any = None
+        self,
+        ids: jax.Array,
+        time: jax.Array,
+        cache: Cache,
+        only: tuple[OutputColumns, jax.Array] | None = None,
     ) -> tuple[jax.Array, Cache]:
         """From the last ids [sentences, beams] to logits [sentences, beams, vocabulary].
 
@@ -137,14 +141,13 @@ class Seq2Seq(nn.Module):
         """
         x = self.target_embedding(self.target_embeddings, ids, time)
         features, cache = self.decoder.step(x, time, cache)
-        features, whole = (
-            self._output(features)[0],
-            OutputColumns(self.output_embeddings.stored, self.bias),
-        )
+        features = self._output(features)[0]
+        whole = OutputColumns(self.output_embeddings.stored, self.bias)
         if only is None:
             logits = whole(features)
         else:
-            logits = side_by_side(only[0](features), whole.listed(features, only[1]))
+            common, own_ids = only
+            logits = side_by_side(common(features), whole.listed(features, own_ids))
         return logits.reshape(*ids.shape, -1), cache
 
     def output_columns(self, ids: jax.Array) -> OutputColumns:

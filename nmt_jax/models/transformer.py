@@ -187,7 +187,8 @@ class TransformerDecoder(Stack):
 
         A beam's state only says which slots its ancestors wrote: as a mask, or as a list by age.
         """
-        config, sentences = self.model.decoder.self_attention, len(encoded.lengths)
+        lengths = encoded.lengths
+        config, sentences = self.model.decoder.self_attention, len(lengths)
         heads, dtype, device = config.heads, encoded.memory.dtype, hardware.current()
         memories: Any = [cross.memory(encoded.memory, None) for cross in self.cross_attention]
         if beams <= device.beams_listing_source:
@@ -199,7 +200,7 @@ class TransformerDecoder(Stack):
         else:
             ancestors, empty = jnp.zeros((sentences, beams, steps), int), Table.of(keys, values)
         history = History(jnp.int32(0), [empty] * self.model.decoder.layers)
-        return Cache((memories, encoded.lengths), ancestors, history)
+        return Cache((memories, lengths), ancestors, history)
 
     def step(self, x: jax.Array, time: jax.Array, cache: Cache) -> tuple[jax.Array, Cache]:
         (memories, lengths), (place, layers), beams = cache.memory, cache.history, x.shape[1]
@@ -208,9 +209,8 @@ class TransformerDecoder(Stack):
         source: View | Listing
         if isinstance(memories, ByToken):
             memories = memories.values
-            source = Listing.of(
-                jnp.tile(jnp.arange(memories[0].values.shape[1]), (beams, 1)), lengths
-            )
+            places = jnp.arange(memories[0].values.shape[1])
+            source = Listing.of(jnp.tile(places, (beams, 1)), lengths)
         else:
             source = View(jnp.arange(memories[0][1].shape[2]) < lengths[:, None, None])
         layers = list(layers)
