@@ -11,6 +11,7 @@ from nmt_jax.arrays.sentences import Sentences
 from nmt_jax.config import Config, build
 from nmt_jax.data import synthetic
 from nmt_jax.data.batches import Batches, Share, plan_buckets
+from nmt_jax.data.buckets import packed_buckets
 from nmt_jax.data.token_cache import TokenCache
 
 RNN = {"model.decoder.kind": "conditional"}
@@ -63,6 +64,16 @@ def test_an_epoch_has_each_pair_once_in_few_full_shapes(tmp_path, settings, shap
     assert len({batch.target.ids.shape for batch in first}) <= shapes
     assert max(side.ids.size for batch in first for side in batch[:2]) <= 1024
     assert np.mean([batch.target.real.mean() for batch in first]) > fill
+
+
+def test_a_large_corpus_keeps_its_widest_rows_for_its_few_longest_pairs():
+    targets = np.clip(np.random.default_rng(0).lognormal(3.4, 0.6, 60_000), 2, 256)
+    lengths = np.stack([0.7 * targets, targets]).astype(np.uint16)
+    buckets = packed_buckets(lengths, [60_000], 2048)
+    rows = [bucket.rows[0] for bucket in buckets]
+    assert np.array_equal(np.sort(np.concatenate([x.pairs for x in rows])), np.arange(60_000))
+    room = [bucket.widths[1] * own.total for bucket, own in zip(buckets, rows, strict=True)]
+    assert len(room) == 3 and room[-1] < 0.1 * sum(room) and targets.sum() > 0.9 * sum(room)
 
 
 def test_a_batch_depends_only_on_the_seed_and_the_step(tmp_path):
