@@ -44,6 +44,25 @@ def test_the_trained_tokenizer_changes_only_accents_and_spaces(parts):
     assert min(ids[:-1], default=3) > 2 and ids[-1] == PIECES.special.eos
 
 
+@hypothesis.given(
+    st.lists(
+        st.sampled_from([*AWKWARD, " ", " \t", "\xa0 ", " \u0301", "dog"]) | st.text(max_size=3)
+    )
+)
+def test_a_corpus_is_cut_by_words_as_its_lines_are_one_by_one(parts):
+    lines = ["".join(parts), "".join(parts[::-1])]
+    expected = PIECES.encode(lines)
+    with mock.patch("nmt_jax.text.subwords._is_faster_by_words", return_value=True):
+        assert PIECES.encode(lines) == expected
+
+
+def test_a_thrifty_tokenizer_spells_stray_characters_in_bytes():
+    lines = [pair[0] for pair in PAIRS[:3000]] + ["Sesshu (拙宗)"]
+    usual, thrifty = (train_sentencepieces(lines, 400, is_thrifty) for is_thrifty in (False, True))
+    assert "拙" in usual.pieces and "拙" not in thrifty.pieces
+    assert thrifty.decode(thrifty.encode(lines[-1:])[0]) == lines[-1]
+
+
 def test_an_alphabet_larger_than_the_vocabulary_falls_back_to_bytes():
     lines = ["".join(chr(0x4E00 + 7 * n + i) for i in range(7)) for n in range(300)]
     tokenizer = train_sentencepieces(lines, 400)

@@ -8,13 +8,26 @@ import types
 
 import hypothesis
 import pytest
-from helpers import assert_close, corpus, last_weights, metrics, run, train, train_command
+from helpers import (
+    PAIRS,
+    assert_close,
+    corpus,
+    last_weights,
+    metrics,
+    refusal,
+    run,
+    train,
+    train_command,
+)
 from hypothesis import strategies as st
 
-from nmt_jax import UserError
+from nmt_jax import UserError, storage
 from nmt_jax.config import Config, build, recipes
+from nmt_jax.data.corpus import locate_corpus
+from nmt_jax.data.survey import Survey
+from nmt_jax.store.loading import load_model
 from nmt_jax.training import loop, pace
-from nmt_jax.training.budget import fitted_recipe
+from nmt_jax.training.budget import fitted_recipe, recipe_in_time
 
 
 @pytest.fixture
@@ -92,6 +105,29 @@ def test_more_time_never_gets_a_smaller_model_nor_a_larger_one_than_the_corpus(p
         <= sizes.index(own.transformer)
     )
     assert less.dropout <= own.dropout and 1024 <= less.batch_tokens <= 32_768
+
+
+def test_a_short_run_between_two_scripts_gives_the_target_its_own_pieces(tmp_path):
+    def recipe(name, pairs, seconds, **chosen):
+        data = build(Config, corpus(tmp_path / name, pairs)).data
+        survey = Survey(locate_corpus(data, storage.as_path(tmp_path)))
+        return recipe_in_time(recipes.RECIPES[0], chosen, survey, seconds)
+
+    cyrillic = {code: code - ord("a") + 0x430 for code in range(ord("a"), ord("z") + 1)}
+    pairs = [(source.translate(cyrillic), target) for source, target in PAIRS[:200]]
+    assert recipe("two", pairs, 1e-4).target_vocab_size == 1000
+    assert not recipe("two", pairs, 1e6).target_vocab_size
+    assert not recipe("two", pairs, 1e-4, **{"model.tie_embeddings": True}).target_vocab_size
+    assert not recipe("one", PAIRS[:200], 1e-4).target_vocab_size
+
+    settings = corpus(tmp_path / "two", pairs) | {"data.target_vocab_size": 310}
+    assert train(tmp_path / "run", settings).status == 0
+    source, target = load_model(tmp_path / "run").tokenizers
+    assert (source.size, target.size) == (330, 310)
+    assert chr(0x434) in source.pieces and chr(0x434) not in target.pieces
+    assert train(tmp_path / "run", settings | {"train.max_steps": 6}).status == 0
+    other = train(tmp_path / "run", settings | {"data.target_vocab_size": 320})
+    assert "data.target_vocab_size = 310, not 320" in refusal(other)
 
 
 def test_times_are_read_as_people_type_them():

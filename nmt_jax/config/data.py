@@ -6,6 +6,8 @@ from nmt_jax.config.decode import MAX_TOKENS
 from nmt_jax.config.options import Like, option
 from nmt_jax.errors import UserError
 
+_LEAST_VOCAB_SIZE = 300  # Bytes take 256.
+
 
 @dataclass(frozen=True, kw_only=True)
 class TokenizerConfig:
@@ -55,7 +57,12 @@ class DataConfig:
     valid_target_language: str = option(Like("target_language"), "Likewise.")
     dataset: str = option("", "A named corpus.", "", "multi30k/tok", "multi30k/raw")
     dir: str = option("", "A local copy of the named corpus, used instead of the download.")
-    vocab_size: int = option(8000, "Of the SentencePiece model that is trained.", low=300)
+    vocab_size: int = option(
+        8000, "Of the SentencePiece model that is trained.", low=_LEAST_VOCAB_SIZE
+    )
+    target_vocab_size: int = option(
+        0, "If given, each side gets a model of its own, and the target's has this size.", low=0
+    )
     sentencepiece: str = option("", "Your own SentencePiece model, for both sides.")
     max_length: int = option(256, "Pairs with more tokens are dropped.", low=2, high=MAX_TOKENS)
     max_length_ratio: float = option(
@@ -94,6 +101,8 @@ class DataConfig:
             raise UserError(
                 "Validation files need data.train, or data.train_source and data.train_target."
             )
+        if 0 < self.target_vocab_size < _LEAST_VOCAB_SIZE:
+            raise UserError(f"data.target_vocab_size must be 0, or at least {_LEAST_VOCAB_SIZE}.")
         if len(self.columns) not in (0, 2):
             raise UserError("data.columns names two: the source's, and then the target's.")
         if self.dataset and corpora:

@@ -17,6 +17,7 @@ class Recipe(NamedTuple):
     r_drop: float
     epochs: float = 0
     steps: int = 0
+    target_vocab_size: int = 0  # Without it, the two sides share a vocabulary.
 
 
 # fmt: off
@@ -88,6 +89,7 @@ def complete(chosen: Settings, recipe: Recipe, inherited: Settings | None = None
     """
     if inherited is None:
         defaults = _size_settings(chosen, recipe) | _training_settings(chosen, recipe)
+        defaults |= _untied_where_needed(defaults | chosen)
     else:
         batch_tokens = recipe.batch_tokens if recipe.pairs >= 100_000 else 1024
         defaults = inherited | FINE_TUNING | {"train.batch_tokens": batch_tokens}
@@ -128,7 +130,7 @@ def _size_settings(chosen: Settings, recipe: Recipe) -> Settings:
     growth = chosen.get("model.width", sizes[size]["width"]) / sizes[size]["width"]
     for name in {"model.feed_forward", "model.decoder.attention.size"} & settings.keys():
         settings[name] = round(settings[name] * growth)
-    return settings | _untied_where_needed(settings | chosen)
+    return settings
 
 
 def _untied_where_needed(settings: Settings) -> Settings:
@@ -136,7 +138,7 @@ def _untied_where_needed(settings: Settings) -> Settings:
     config = build(Config, settings | untied)
     model, source, target = config.model, config.data.source, config.data.target
     joint = (source.sentencepiece, source.vocabulary) == (target.sentencepiece, target.vocabulary)
-    if joint and model.encoder.width == model.decoder.width:
+    if joint and not config.data.target_vocab_size and model.encoder.width == model.decoder.width:
         del untied["model.tie_embeddings"]
     if model.decoder.output_size == model.decoder.width:
         del untied["model.tie_softmax"]
@@ -149,6 +151,7 @@ def _training_settings(chosen: Settings, recipe: Recipe) -> Settings:
     dropout = chosen.get("model.dropout", min(recipe.dropout, 0.1) if short else recipe.dropout)
     return OPTIMIZERS.get(chosen.get("optimizer.name", "muon"), {}) | {
         "data.vocab_size": recipe.vocab_size,
+        "data.target_vocab_size": recipe.target_vocab_size,
         "model.dropout": dropout,
         "train.batch_tokens": recipe.batch_tokens,
         "train.r_drop": 0.0 if short or not dropout else recipe.r_drop,

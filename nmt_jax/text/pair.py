@@ -77,14 +77,20 @@ def read_tokenizer(config: TokenizerConfig) -> Tokenizer | None:
 
 
 def make_tokenizers(config: DataConfig, sample: Sequence[tuple[str, ...]]) -> Tokenizers:
-    """Reads the user's tokenizers, and trains one on the sample for the sides that have none."""
-    sides = (config.source, config.target)
+    """Reads the user's tokenizers, and trains on the sample for the sides that have none."""
+    sides, are_apart = (config.source, config.target), bool(config.target_vocab_size)
     tokenizers: list[Any] = [read_tokenizer(side) for side in sides]
-    if missing := [index for index, tokenizer in enumerate(tokenizers) if tokenizer is None]:
-        tidy: Any = (tidy_source if config.tidy_sources else str), str
-        lines = [tidy[index](pair[index]) for pair in sample for index in missing]
-        trained = train_sentencepieces(lines, config.vocab_size)
-        for index in missing:
+    missing = [index for index, tokenizer in enumerate(tokenizers) if tokenizer is None]
+    tidy: Any = (tidy_source if config.tidy_sources else str), str
+    sizes = config.vocab_size, config.target_vocab_size or config.vocab_size
+
+    def train_for(group: list[int]) -> None:
+        lines = [tidy[index](pair[index]) for pair in sample for index in group]
+        trained = train_sentencepieces(lines, sizes[group[0]], is_thrifty=are_apart)
+        for index in group:
             reverse = sides[index].right_to_left
             tokenizers[index] = dataclasses.replace(trained, right_to_left=reverse)
+
+    for group in [[index] for index in missing] if are_apart else filter(None, [missing]):
+        train_for(group)
     return Tokenizers(*tokenizers)

@@ -6,9 +6,10 @@ import dataclasses
 import functools
 import io
 import itertools
+import operator
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import sentencepiece
 
@@ -25,9 +26,12 @@ _ESCAPE = "\ufdd0"
 _ESCAPES = {SPACE_MARK: _ESCAPE + "\ufdd1", _ESCAPE: _ESCAPE + _ESCAPE}
 _UNESCAPES = {escaped: character for character, escaped in _ESCAPES.items()}
 _LINES_A_THREAD = 32  # Fewer do not pay for starting it.
+_LINES_OF_A_CORPUS, _CORES_THAT_LOOKUPS_BEAT = 2000, 4
+_MOST_KEPT_WORDS, _LONGEST_KEPT_WORD = 150_000, 24
 _REPLACEMENT = "\ufffd"
 TAG = re.compile(r">>.*?<<")
 _RESERVED_PIECES = 256 + 3  # Bytes, and the special tokens.
+_LEAST_SHARE_OF_A_PLACE = 0.02  # Of the text that an average piece spells.
 
 
 def split_tag(line: str) -> tuple[str, str]:
@@ -86,9 +90,16 @@ class SentencePieces(Tokenizer):
 
     def _cut_text(self, lines: Sequence[str]) -> list[list[int]]:
         texts = list(map(_escape, lines) if self.lossless else lines)
+        if self.lossless and _is_faster_by_words(texts):  # Its pieces never span a space.
+            cut = self._cut_words.__getitem__
+            return [functools.reduce(operator.iadd, map(cut, x.split(" ")), []) for x in texts]
         return self.processor.encode(
             texts, num_threads=min(usable_cores(), len(texts) // _LINES_A_THREAD + 1)
         )
+
+    @functools.cached_property
+    def _cut_words(self) -> "_CutWords":
+        return _CutWords(self.processor.encode)
 
     def _join(self, ids: list[int]) -> str:
         text = self.processor.decode(ids)
@@ -149,6 +160,27 @@ class SentencePieces(Tokenizer):
         return [id for id, text in enumerate(self._spellings()) if text.isspace()]
 
 
+class _CutWords(dict[str, list[int]]):
+    """The ids of words. It keeps the first that it meets, and so nearly all the common ones."""
+
+    def __init__(self, encode: Callable[[str], list[int]]) -> None:
+        self._encode = encode
+
+    def __missing__(self, word: str) -> list[int]:
+        ids = self._encode(word)
+        if len(self) < _MOST_KEPT_WORDS and len(word) <= _LONGEST_KEPT_WORD:
+            self[word] = ids
+        return ids
+
+
+def _is_faster_by_words(texts: Sequence[str]) -> bool:
+    """Looking words up takes one core, where SentencePiece would use them all."""
+    if len(texts) < _LINES_OF_A_CORPUS or usable_cores() > _CORES_THAT_LOOKUPS_BEAT:
+        return False
+    some = "".join(texts[:100])
+    return len(some) < some.count(" ") * _LONGEST_KEPT_WORD / 2
+
+
 def read_sentencepieces(model: bytes, name: str) -> SentencePieces:
     tokenizer = SentencePieces(model)
     try:
@@ -159,13 +191,18 @@ def read_sentencepieces(model: bytes, name: str) -> SentencePieces:
     raise UserError(f"{name} is not a SentencePiece model.")
 
 
-def train_sentencepieces(lines: Sequence[str], vocab_size: int) -> SentencePieces:
-    """Learns BPE pieces. The vocabulary shrinks if the text cannot fill it."""
+def train_sentencepieces(
+    lines: Sequence[str], vocab_size: int, is_thrifty: bool = False
+) -> SentencePieces:
+    """Learns BPE pieces. The vocabulary shrinks if the text cannot fill it.
+
+    A thrifty one has no place for a character that is far rarer than its pieces.
+    """
     # Pieces never span a space, so the words' counts are all that the trainer needs.
     words = collections.Counter[str]()
     for line in lines:
         words.update(_escape(line).replace("\t", " ").split(" "))
-    rare = _rare_characters(words, vocab_size)
+    rare = _rare_characters(words, vocab_size, is_thrifty)
     counted = ((word.translate(rare).strip(" "), count) for word, count in words.items())
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
@@ -185,10 +222,14 @@ def train_sentencepieces(lines: Sequence[str], vocab_size: int) -> SentencePiece
     return SentencePieces(model.getvalue(), lossless=True)
 
 
-def _rare_characters(words: collections.Counter[str], vocab_size: int) -> dict[int, str]:
+def _rare_characters(
+    words: collections.Counter[str], vocab_size: int, is_thrifty: bool
+) -> dict[int, str]:
     """A table that blanks them, to leave room for merges. They are then spelt in bytes."""
     room, counts = (vocab_size - _RESERVED_PIECES) * 3 // 4, collections.Counter[str]()
     for word, count in words.items():
         for character in word:
             counts[character] += count
-    return {ord(character): " " for character, _ in counts.most_common()[room:]}
+    fewest = is_thrifty * _LEAST_SHARE_OF_A_PLACE * counts.total() / vocab_size
+    ranked = enumerate(counts.most_common())
+    return {ord(x): " " for rank, (x, count) in ranked if rank >= room or count < fewest}

@@ -1,9 +1,11 @@
 """The recipe that makes the most of `train.time` on this machine."""
 
+import collections
 import itertools
 import math
 import statistics
 import time
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +13,7 @@ import jax.numpy as jnp
 from nmt_jax import hardware
 from nmt_jax.config import Settings, recipes
 from nmt_jax.config.recipes import Recipe
+from nmt_jax.data.corpus import Row
 from nmt_jax.data.survey import Survey
 
 _SHARE_OF_PEAK = 0.35  # That a whole run reaches. It only chooses the size; the length is timed.
@@ -19,6 +22,8 @@ _TOKENS_FOR_EACH_WEIGHT = 10  # With fewer, a smaller model that reads more gets
 _LONGEST = 4  # Times the recipe's own length. Beyond it a model only overfits.
 _FEW_EPOCHS = 3
 _FEWEST_UPDATES, _UPDATES = 2000, 8000  # Larger batches pay only where there is time for so many.
+_FEW_SHARED_LETTERS = 0.15
+_SHARING = {"data.vocab_size", "data.sentencepiece", "model.tie_embeddings"}
 
 
 def recipe_in_time(own: Recipe, chosen: Settings, survey: Survey, seconds: float) -> Recipe:
@@ -29,10 +34,15 @@ def recipe_in_time(own: Recipe, chosen: Settings, survey: Survey, seconds: float
         + statistics.fmean(max(len(x.encode()) for x in row) for row in sample) / _BYTES_IN_A_TOKEN
     )
     operations = _SHARE_OF_PEAK * _operations_a_second() * seconds
-    return fitted_recipe(own, chosen, operations, survey.pairs * pair_tokens)
+    is_one_way = len({part.languages for part in survey.corpus.train}) == 1
+    may_part = is_one_way and not chosen.keys() & _SHARING and _have_different_scripts(sample)
+    return fitted_recipe(own, chosen, operations, survey.pairs * pair_tokens, may_part)
 
 
-def fitted_recipe(own: Recipe, chosen: Settings, operations: float, epoch_tokens: float) -> Recipe:
+def fitted_recipe(
+    own: Recipe, chosen: Settings, operations: float, epoch_tokens: float, may_part: bool = False
+) -> Recipe:
+    """`may_part` says that the two sides have little use for each other's pieces."""
     # A model that is small for its corpus still needs more pieces than a small corpus would.
     smaller = [
         row._replace(vocab_size=above.vocab_size)
@@ -44,6 +54,9 @@ def fitted_recipe(own: Recipe, chosen: Settings, operations: float, epoch_tokens
     for row in larger:
         if operations >= 6 * _TOKENS_FOR_EACH_WEIGHT * _weights(row, chosen) ** 2:
             recipe = row
+    if may_part and operations < 6 * _weights(recipe, chosen) * _FEW_EPOCHS * epoch_tokens:
+        # The output layer would spend half its time on pieces that are never written.
+        recipe = recipe._replace(target_vocab_size=recipe.vocab_size // 2)
     tokens = operations / (6 * _weights(recipe, chosen))
     # Regularisation slows learning, and pays only in a run that could learn its corpus by heart.
     epochs = tokens / epoch_tokens
@@ -69,7 +82,16 @@ def _weights(recipe: Recipe, chosen: Settings) -> int:
         x.layers * x.width * (4 * attentions * x.width + 2 * x.feed_forward)
         for attentions, x in enumerate(sides, 1)
     )
-    return layers + config.data.vocab_size * config.model.decoder.width
+    written = config.data.target_vocab_size or config.data.vocab_size
+    return layers + written * config.model.decoder.width
+
+
+def _have_different_scripts(sample: Sequence[Row]) -> bool:
+    source, target = (
+        collections.Counter(filter(str.isalpha, "".join(row[side] for row in sample)))
+        for side in (0, 1)
+    )
+    return (source & target).total() < _FEW_SHARED_LETTERS * min(source.total(), target.total())
 
 
 def _operations_a_second() -> float:

@@ -157,8 +157,8 @@ def _with_defaults(config: Config, defaults: Settings, chosen: Settings) -> Conf
 def _first_model(chosen: Settings) -> StoredModel | None:
     if not chosen.get("init_from"):
         return None
-    if "data.vocab_size" in chosen:
-        raise UserError("data.vocab_size has no effect with init_from, which brings its tokenizer.")
+    for name in sorted(chosen.keys() & {"data.vocab_size", "data.target_vocab_size"}):
+        raise UserError(f"{name} has no effect with init_from, which brings its tokenizer.")
     return load_model(chosen["init_from"])
 
 

@@ -22,12 +22,12 @@ _TOKENS = (
 )
 _RUN = (
     *("model.*", *_TOKENS, "seed", "data.weights", "data.language_temperature"),
-    *("optimizer.name", "optimizer.relative", "train.lora_rank"),
+    *("data.target_vocab_size", "optimizer.name", "optimizer.relative", "train.lora_rank"),
 )
 _FILES = ("*.sentencepiece", "*.vocabulary", "*.bpe_codes", "*.bpe_vocabulary")
 _RECIPE = (
     *("size", "model.*", "optimizer.*", "schedule.*"),
-    *("data.vocab_size", "data.tidy_sources", "data.clean"),
+    *("data.*vocab_size", "data.tidy_sources", "data.clean"),
     *("train.r_drop", "train.batch_*", "train.label_smoothing", "train.average_rate"),
 )
 _LENGTH = {"train.max_steps", "train.max_epochs"}
@@ -35,7 +35,7 @@ _LENGTH = {"train.max_steps", "train.max_epochs"}
 _EARLIER: Settings = {
     **dict.fromkeys(("data.tidy_sources", "data.clean", "data.both_directions"), False),
     "optimizer.relative": False,
-    "train.lora_rank": 0,
+    **dict.fromkeys(("train.lora_rank", "data.target_vocab_size"), 0),
     "data.back_translated": [],
     "data.language_temperature": 1.0,
 }
