@@ -21,7 +21,8 @@ class Sentences:
     @classmethod
     def from_lists(cls, sentences: Sequence[Sequence[int]]) -> "Sentences":
         lengths = np.fromiter(map(len, sentences), np.int32, len(sentences))
-        return cls(np.fromiter(itertools.chain.from_iterable(sentences), np.int32), lengths)
+        ids = np.fromiter(itertools.chain.from_iterable(sentences), np.int32, lengths.sum())
+        return cls(ids, lengths)
 
     def to_lists(self) -> list[list[int]]:
         return [ids.tolist() for ids in np.split(self.ids, self.starts[1:])]

@@ -1,12 +1,12 @@
 """SentencePiece: the lossless model that is trained by default, and models that users bring."""
 
+import array
 import codecs
 import collections
 import dataclasses
 import functools
 import io
 import itertools
-import operator
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -91,8 +91,7 @@ class SentencePieces(Tokenizer):
     def _cut_text(self, lines: Sequence[str]) -> list[list[int]]:
         texts = list(map(_escape, lines) if self.lossless else lines)
         if self.lossless and _is_faster_by_words(texts):  # Its pieces never span a space.
-            cut = self._cut_words.__getitem__
-            return [functools.reduce(operator.iadd, map(cut, x.split(" ")), []) for x in texts]
+            return list(map(self._cut_words.of_line, texts))
         return self.processor.encode(
             texts, num_threads=min(usable_cores(), len(texts) // _LINES_A_THREAD + 1)
         )
@@ -160,17 +159,20 @@ class SentencePieces(Tokenizer):
         return [id for id, text in enumerate(self._spellings()) if text.isspace()]
 
 
-class _CutWords(dict[str, list[int]]):
+class _CutWords(dict[str, bytes]):
     """The ids of words. It keeps the first that it meets, and so nearly all the common ones."""
 
     def __init__(self, encode: Callable[[str], list[int]]) -> None:
         self._encode = encode
 
-    def __missing__(self, word: str) -> list[int]:
-        ids = self._encode(word)
+    def __missing__(self, word: str) -> bytes:
+        ids = array.array("i", self._encode(word)).tobytes()  # A list would miss the CPU's cache.
         if len(self) < _MOST_KEPT_WORDS and len(word) <= _LONGEST_KEPT_WORD:
             self[word] = ids
         return ids
+
+    def of_line(self, line: str) -> list[int]:
+        return array.array("i", b"".join(map(self.__getitem__, line.split(" ")))).tolist()
 
 
 def _is_faster_by_words(texts: Sequence[str]) -> bool:
