@@ -35,6 +35,7 @@ class Hardware:
     batches_at_once: int  # One batch's small operations leave most of a device idle.
     loss_block_logits: int  # Few enough for a CPU's cache, or enough to keep an accelerator busy.
     timed_product_size: int  # Of the square matrices that measure its speed.
+    share_of_peak: float  # That training reaches. It only chooses a recipe; the length is timed.
     busy_batch: int  # Tokens in a training batch that keep it busy.
     sums_in_float32: bool  # Whether bfloat16 products are fast only with float32 results.
     rounds_float32: bool  # Unless told not to. A CPU that is told so runs thin products slowly.
@@ -61,6 +62,7 @@ CPU = Hardware(
     batches_at_once=min(4, usable_cores()),
     loss_block_logits=1 << 21,
     timed_product_size=1024,
+    share_of_peak=0.55,
     busy_batch=2048,
     sums_in_float32=True,
     rounds_float32=False,
@@ -86,6 +88,7 @@ ACCELERATOR = Hardware(
     batches_at_once=2,
     loss_block_logits=1 << 26,
     timed_product_size=8192,
+    share_of_peak=0.35,
     busy_batch=8192,
     sums_in_float32=False,
     rounds_float32=True,

@@ -16,7 +16,6 @@ from nmt_jax.config.recipes import Recipe
 from nmt_jax.data.corpus import Row
 from nmt_jax.data.survey import Survey
 
-_SHARE_OF_PEAK = 0.35  # That a whole run reaches. It only chooses the size; the length is timed.
 _BYTES_IN_A_TOKEN = 4
 _TOKENS_FOR_EACH_WEIGHT = 10  # With fewer, a smaller model that reads more gets further.
 _LONGEST = 4  # Times the recipe's own length. Beyond it a model only overfits.
@@ -33,7 +32,7 @@ def recipe_in_time(own: Recipe, chosen: Settings, survey: Survey, seconds: float
         1
         + statistics.fmean(max(len(x.encode()) for x in row) for row in sample) / _BYTES_IN_A_TOKEN
     )
-    operations = _SHARE_OF_PEAK * _operations_a_second() * seconds
+    operations = hardware.current().share_of_peak * _operations_a_second() * seconds
     is_one_way = len({part.languages for part in survey.corpus.train}) == 1
     may_part = is_one_way and not chosen.keys() & _SHARING and _have_different_scripts(sample)
     return fitted_recipe(own, chosen, operations, survey.pairs * pair_tokens, may_part)
