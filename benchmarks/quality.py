@@ -1,5 +1,7 @@
 """The runs in docs/results.md: each is trained to its end, and scored on its test set."""
 
+import itertools
+import random
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -173,6 +175,16 @@ def _in_time(bench: Bench) -> None:
         _train_and_score(bench, name, KFTT, [*_defaults(KFTT, bench), "--config.train.time=90m"])
 
 
+def _sizes(bench: Bench) -> None:
+    """Each size gets the same time, on a part of KFTT and on all of it."""
+    time = "90m" if bench.on_cpu else "5m"
+    for pairs, size in itertools.product((100_000, 440_000), ("tiny", "mini", "small")):
+        if bench.wants(name := f"sizes-{pairs}-{size}"):
+            own = _written(bench, name, random.Random(0).sample(_pairs(KFTT, bench), pairs))
+            settings = flags({"size": size, "train.time": time})
+            _validated(bench, name, _defaults(KFTT, bench, own) + settings)
+
+
 def _best(bench: Bench) -> None:
     seeds = {f"best-{seed}": seed for seed in _BEST_SEEDS}
     scores = [
@@ -212,7 +224,7 @@ def run(bench: Bench) -> None:
             _train_and_score(
                 bench, name, TICO[language], _defaults(TICO[language], bench) + flags(tuning)
             )
-    for experiment in (_noise, _both_directions, _back_translation, _in_time):
+    for experiment in (_noise, _both_directions, _back_translation, _in_time, _sizes):
         experiment(bench)
     short = flags({"train.max_epochs": 8})
     for name, task in (

@@ -83,14 +83,11 @@ def make_tokenizers(config: DataConfig, sample: Sequence[tuple[str, ...]]) -> To
     missing = [index for index, tokenizer in enumerate(tokenizers) if tokenizer is None]
     tidy: Any = (tidy_source if config.tidy_sources else str), str
     sizes = config.vocab_size, config.target_vocab_size or config.vocab_size
-
-    def train_for(group: list[int]) -> None:
+    groups = [[index] for index in missing] if are_apart else [missing]
+    for group in filter(None, groups):
         lines = [tidy[index](pair[index]) for pair in sample for index in group]
         trained = train_sentencepieces(lines, sizes[group[0]], is_thrifty=are_apart)
         for index in group:
             reverse = sides[index].right_to_left
             tokenizers[index] = dataclasses.replace(trained, right_to_left=reverse)
-
-    for group in [[index] for index in missing] if are_apart else filter(None, [missing]):
-        train_for(group)
     return Tokenizers(*tokenizers)
