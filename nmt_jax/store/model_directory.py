@@ -102,10 +102,10 @@ class StoredModel:
                     f"{fault}: {path} is {found or 'missing'} there, and should be "
                     f"{needed.get(path, 'absent')}."
                 )
-        # Tokenizers that are trained here are joint, so one that differs is another model's.
+        # One table is for one tokenizer, so one that differs is another model's.
         source, target = self.tokenizers
         trained_here = all(x.fields().get("lossless") for x in self.tokenizers)
-        if trained_here and source.pieces != target.pieces:
+        if trained_here and self.config.tie_embeddings and source.pieces != target.pieces:
             raise UserError(f"{fault}: the source and target tokenizer should be the same one.")
 
     def save_description(self, directory: epath.Path) -> None:
