@@ -177,11 +177,17 @@ def _in_time(bench: Bench) -> None:
 
 def _sizes(bench: Bench) -> None:
     """Each size gets the same time, on a part of KFTT and on all of it."""
-    time = "90m" if bench.on_cpu else "5m"
-    for pairs, size in itertools.product((100_000, 440_000), ("tiny", "mini", "small")):
-        if bench.wants(name := f"sizes-{pairs}-{size}"):
+    time, sizes = "25m" if bench.on_cpu else "5m", ("tiny", "slim", "mini", "small")
+    softmaxes: dict[str, Settings] = {"whole": {"train.sampled_vocab": 0}}
+    if bench.on_cpu:  # Only there is the run so short that it would sample.
+        softmaxes["sampled"] = {}
+    as_in_recipes = {f"model.{side}.positions": "sinusoidal" for side in ("encoder", "decoder")}
+    for pairs, size, softmax in itertools.product((100_000, 440_000), sizes, softmaxes):
+        if bench.wants(name := f"sizes-{pairs}-{size}-{softmax}"):
             own = _written(bench, name, random.Random(0).sample(_pairs(KFTT, bench), pairs))
-            settings = flags({"size": size, "train.time": time})
+            settings = flags(
+                {"size": size, "train.time": time} | as_in_recipes | softmaxes[softmax]
+            )
             _validated(bench, name, _defaults(KFTT, bench, own) + settings)
 
 

@@ -16,6 +16,7 @@ from nmt_jax.models.seq2seq import NEVER
 from nmt_jax.models.weights import Role
 from nmt_jax.store.progress import Validation
 from nmt_jax.training import loss
+from nmt_jax.training.candidates import Candidates
 from nmt_jax.training.optimizer import make_optimizer
 from nmt_jax.training.schedule import learning_rate
 
@@ -49,6 +50,44 @@ def test_the_blocked_loss_equals_the_plain_one(smoothing, r_drop, monkeypatch):
     actual = jax.jit(lambda p: loss.loss_and_gradients(model, p, batch, config))(params)
     plain = jax.value_and_grad(lambda p: plain_loss(p, model, batch, smoothing, r_drop))
     assert_close(actual, jax.jit(plain)(params), 2e-4)
+
+
+@pytest.mark.parametrize("r_drop", [0, 1.5])
+def test_the_sampled_loss_equals_the_plain_one_of_its_candidates(r_drop):
+    model, params = random_model({"layers": 1, "dropout": 0.3})
+    batch = Batch(tokens([[[1, 2], [3]]], 4), tokens([[[5, 6, 7], [8, 5]]], 7), np.uint32([5]))
+    ids, real = batch.target.ids.ravel(), batch.target.real.ravel()
+    drawn = Candidates.draw(ids, real, 7, model.target_vocab_size, batch.seeds)
+    offsets = np.full(model.target_vocab_size, -50.0)
+    offsets[drawn.ids] = np.log(drawn.weights)
+
+    def plain(params):
+        shifted = params | {"output_bias": params["output_bias"] + offsets}
+        return plain_loss(shifted, model, batch, 0, r_drop)
+
+    config = build(TrainConfig, {"label_smoothing": 0, "r_drop": r_drop, "sampled_vocab": 7})
+    actual = jax.jit(lambda p: loss.loss_and_gradients(model, p, batch, config))(params)
+    assert_close(actual, jax.jit(jax.value_and_grad(plain))(params), 2e-4)
+
+
+def test_a_batch_that_could_write_most_of_the_vocabulary_gets_the_whole_softmax():
+    model, params = random_model({"layers": 1})
+    target = tokens([[[5, 6, 7]]], 2 * model.target_vocab_size)
+    batch = Batch(tokens([[[1, 2]]], 4), target, np.uint32([5]))
+    whole, sampled = (
+        jax.jit(loss.loss_and_gradients, static_argnums=(0, 3))(model, params, batch, config)[0]
+        for config in (build(TrainConfig, {"sampled_vocab": count}) for count in (0, 2))
+    )
+    assert whole == sampled
+
+
+def test_candidates_are_the_written_pieces_and_on_average_stand_for_each_other_once():
+    ids, real = np.array([3, 9, 3, 17, 4]), np.array([True, True, True, True, False])
+    seeds = np.arange(4000, dtype=np.uint32)
+    drawn = jax.jit(jax.vmap(lambda seed: Candidates.draw(ids, real, 10, 24, seed)))(seeds)
+    assert (np.take_along_axis(drawn.ids, drawn.places[:, ids[real]], 1) == ids[real]).all()
+    means = np.bincount(np.ravel(drawn.ids), np.ravel(drawn.weights)) / len(seeds)
+    assert (means[ids[real]] == 1).all() and means == pytest.approx(np.ones(24), abs=0.1)
 
 
 def test_stacked_muon_equals_optax_on_each_matrix_and_leaves_embeddings_to_adam():

@@ -12,8 +12,10 @@ from helpers import (
     PAIRS,
     assert_close,
     corpus,
+    flags,
     last_weights,
     metrics,
+    must_run,
     refusal,
     run,
     train,
@@ -107,6 +109,21 @@ def test_more_time_never_gets_a_smaller_model_nor_a_larger_one_than_the_corpus(p
     assert less.dropout <= own.dropout and 1024 <= less.batch_tokens <= 32_768
 
 
+def test_only_a_short_run_samples_its_softmax():
+    def sampled(operations, **chosen):
+        return fitted_recipe(recipes.recipe_for(440_000), chosen, operations, 2e7).sampled_vocab
+
+    assert sampled(1e14) == 4096 and sampled(1e14, **{"data.vocab_size": 8000}) == 2816
+    assert not sampled(1e18)
+
+
+def test_only_a_transformer_side_gets_relative_positions():
+    chosen = {"model.encoder.kind": "bidirectional"}
+    recipe = fitted_recipe(recipes.recipe_for(440_000), chosen, 1e14, 2e7, may_part=True)
+    model = recipes.complete(chosen, recipe).model
+    assert (model.encoder.positions, model.decoder.positions) == ("none", "relative")
+
+
 def test_a_short_run_between_two_scripts_gives_the_target_its_own_pieces(tmp_path):
     def recipe(name, pairs, seconds, **chosen):
         data = build(Config, corpus(tmp_path / name, pairs)).data
@@ -128,6 +145,9 @@ def test_a_short_run_between_two_scripts_gives_the_target_its_own_pieces(tmp_pat
     assert train(tmp_path / "run", settings | {"train.max_steps": 6}).status == 0
     other = train(tmp_path / "run", settings | {"data.target_vocab_size": 320})
     assert "data.target_vocab_size = 310, not 320" in refusal(other)
+    tuning = corpus(tmp_path / "two", pairs) | {"init_from": tmp_path / "run", "train.max_steps": 1}
+    tuning |= {"train.batch_tokens": 256, "train.sampled_vocab": 200}
+    must_run("train", f"--workdir={tmp_path}/tuned", *flags(tuning))
 
 
 def test_times_are_read_as_people_type_them():

@@ -18,6 +18,8 @@ class Recipe(NamedTuple):
     epochs: float = 0
     steps: int = 0
     target_vocab_size: int = 0  # Without it, the two sides share a vocabulary.
+    sampled_vocab: int = 0
+    has_relative_positions: bool = False
 
 
 # fmt: off
@@ -26,7 +28,8 @@ RECIPES = (
     Recipe(        0, "tiny",  "tiny",  2_000,  1_024, 0.3, 1.0, epochs=50),
     Recipe(    5_000, "tiny",  "tiny",  4_000,  1_024, 0.2, 1.0, epochs=30),
     Recipe(   20_000, "tiny",  "tiny",  8_000,  2_048, 0.15, 1.0, epochs=25),
-    Recipe(  100_000, "mini",  "cgru", 12_000,  4_096, 0.15, 0.0, epochs=20),
+    Recipe(  100_000, "slim",  "cgru", 12_000,  4_096, 0.15, 0.0, epochs=20),
+    Recipe(  200_000, "mini",  "cgru", 12_000,  4_096, 0.15, 0.0, epochs=20),
     Recipe(  300_000, "small", "cgru", 16_000, 16_384, 0.15, 0.0, epochs=10),
     Recipe(2_000_000, "base",  "cgru", 32_000, 32_768, 0.1, 0.0, steps=50_000),
 )
@@ -34,6 +37,7 @@ BUILT_IN_RECIPE = Recipe(0, "tiny", "tiny", 1_000, 1_024, 0.0, 0.0, epochs=4)
 
 TRANSFORMERS: dict[str, Settings] = {
     "tiny":  {"layers": 4, "width": 128,  "feed_forward": 256,  "heads": 4},
+    "slim":  {"layers": 4, "width": 192,  "feed_forward": 512,  "heads": 4, "decoder.layers": 2},
     "mini":  {"layers": 4, "width": 256,  "feed_forward": 1024, "heads": 4},
     "small": {"layers": 6, "width": 512,  "feed_forward": 1024, "heads": 4},
     "base":  {"layers": 6, "width": 512,  "feed_forward": 2048, "heads": 8},
@@ -126,6 +130,9 @@ def _size_settings(chosen: Settings, recipe: Recipe) -> Settings:
         # The user's model.layers also wins over the size's model.encoder.layers.
         if f"model.{name.rpartition('.')[2]}" not in chosen:
             settings[f"model.{name}"] = value
+    for side in ("model.encoder", "model.decoder") if recipe.has_relative_positions else ():
+        if chosen.get(f"{side}.kind", "transformer") == "transformer":
+            settings[f"{side}.positions"] = "relative"
     # Inner sizes keep their proportion to the width.
     growth = chosen.get("model.width", sizes[size]["width"]) / sizes[size]["width"]
     for name in {"model.feed_forward", "model.decoder.attention.size"} & settings.keys():
@@ -154,6 +161,7 @@ def _training_settings(chosen: Settings, recipe: Recipe) -> Settings:
         "data.target_vocab_size": recipe.target_vocab_size,
         "model.dropout": dropout,
         "train.batch_tokens": recipe.batch_tokens,
+        "train.sampled_vocab": recipe.sampled_vocab,
         "train.r_drop": 0.0 if short or not dropout else recipe.r_drop,
     }
 

@@ -69,12 +69,13 @@ def _recipes() -> str:
         sizes = f"{x.pairs:,} | {x.transformer} | {x.rnn} | {x.vocab_size:,} | {x.batch_tokens:,}"
         lines.append(f"| {sizes} | {x.dropout:g} | {x.r_drop:g} | {length} |")
     lines += [
-        "\n| Transformer | Layers on each side | Width | Feed-forward | Heads |",
+        "\n| Transformer | Encoder and decoder layers | Width | Feed-forward | Heads |",
         "|---" * 5 + "|",
     ]
-    lines += [
-        f"| {name} | {' | '.join(map(str, x.values()))} |" for name, x in TRANSFORMERS.items()
-    ]
+    for name, size in TRANSFORMERS.items():
+        layers = f"{size['layers']} + {size.get('decoder.layers', size['layers'])}"
+        rest = " | ".join(str(size[x]) for x in ("width", "feed_forward", "heads"))
+        lines.append(f"| {name} | {layers} | {rest} |")
     return "\n".join(lines) + "\n"
 
 

@@ -10,7 +10,7 @@ from nmt_jax.config.options import option, rate
 from nmt_jax.errors import UserError
 
 BLEU_TOKENIZERS = ("auto", "none", "13a", "intl", "zh", "char", "ja-mecab", "ko-mecab")
-SIZES = ("auto", "tiny", "mini", "small", "base", "big", "student", "cgru", "deep")
+SIZES = ("auto", "tiny", "slim", "mini", "small", "base", "big", "student", "cgru", "deep")
 _DURATION = re.compile(
     r"(\d{1,9}(?:\.\d+)?) ?(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?)"
 )
@@ -60,6 +60,9 @@ class TrainConfig:
     batch_sentences: int = option(0, "If above 0, batches have this many pairs instead.", low=0)
     update_cycle: int = option(1, "Batches in one update.", low=1)
     label_smoothing: float = rate(0.1, "Probability spread over the wrong tokens.")
+    sampled_vocab: int = option(
+        0, "If above 0, training scores only this many pieces: a batch's own, then a sample.", low=0
+    )
     r_drop: float = option(0.0, "Weight of the R-Drop loss; 0 turns it off.", low=0)
     average_rate: float = option(
         10.0, "The running average moves this/step towards the weights; 0 turns it off.", low=0

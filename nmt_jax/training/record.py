@@ -28,14 +28,15 @@ _FILES = ("*.sentencepiece", "*.vocabulary", "*.bpe_codes", "*.bpe_vocabulary")
 _RECIPE = (
     *("size", "model.*", "optimizer.*", "schedule.*"),
     *("data.*vocab_size", "data.tidy_sources", "data.clean"),
-    *("train.r_drop", "train.batch_*", "train.label_smoothing", "train.average_rate"),
+    *("train.r_drop", "train.batch_*", "train.label_smoothing"),
+    *("train.average_rate", "train.sampled_vocab"),
 )
 _LENGTH = {"train.max_steps", "train.max_epochs"}
 # What runs of earlier versions did, for the options that they lacked.
 _EARLIER: Settings = {
     **dict.fromkeys(("data.tidy_sources", "data.clean", "data.both_directions"), False),
     "optimizer.relative": False,
-    **dict.fromkeys(("train.lora_rank", "data.target_vocab_size"), 0),
+    **dict.fromkeys(("train.lora_rank", "train.sampled_vocab", "data.target_vocab_size"), 0),
     "data.back_translated": [],
     "data.language_temperature": 1.0,
 }
